@@ -13,12 +13,13 @@ use crate::tokens::{Span, Tokens};
 /// The generated function of the first kernel. Those of any others have a number after this.
 pub const ENTRY: &str = "bedplate_entry";
 
-const LIBRARY: [&str; 7] = [
+const LIBRARY: [&str; 8] = [
     include_str!("library/traits.hpp"),
     include_str!("library/vectors.hpp"),
     include_str!("library/integers.hpp"),
     include_str!("library/floats.hpp"),
     include_str!("library/groups.hpp"),
+    include_str!("library/simdgroup_matrix.hpp"),
     include_str!("library/atomics.hpp"),
     include_str!("library/entry.hpp"),
 ];
