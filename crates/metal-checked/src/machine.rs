@@ -200,6 +200,9 @@ impl<'a> Machine<'a> {
             Operation::Reduce(operator, value) => {
                 simd::reduce(&mut self.result, &self.active, operator, input(value))
             }
+            Operation::FastUnary(..) | Operation::FastBinary(..) | Operation::Lane(_) => {
+                self.compute(step, &operation.plain())?
+            }
             Operation::Builtin(builtin) => self.builtin(builtin),
             Operation::Load(address) => self.load(step, address)?,
         }

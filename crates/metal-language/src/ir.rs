@@ -29,6 +29,9 @@
 //! of bounds or not aligned to its scalar's size, a race, and a threadgroup barrier or a matrix
 //! operation that only some of the threads concerned reach. Reading what was never written gives an
 //! unspecified value and never traps.
+//!
+//! Metal promises less than this. A [`Check`], a barrier's flags, and the operations that have a
+//! [plain](Operation::plain) form say where. Only `strict` looks at them.
 
 /// Threads in a SIMD group.
 pub const SIMD_WIDTH: u32 = 32;
@@ -307,11 +310,67 @@ pub enum Action {
     Break(Label),
     /// Orders all memory accesses of the threads in the scope, whatever flags the source gave.
     /// Threads that have returned from the kernel are not waited for.
-    Barrier(BarrierScope),
+    Barrier(Barrier),
     /// Done once for a SIMD group. All its threads reach it together, with equal operands.
     Matrix(Box<MatrixAction>),
     /// Reads and changes memory in one step, which no other thread's atomic comes between.
     Atomic(Box<Atomic>),
+    /// Changes no value.
+    Check(Check),
+}
+
+/// What a kernel must meet, or may rely on, by Metal's own rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// The access that follows needs this address to be a multiple of so many bytes, a power of two.
+    Aligned(Address, u32),
+    /// The access that follows indexes an array of this length, which is a part of its memory.
+    Within(Operand, u32),
+    /// `atomic_thread_fence` with an order other than relaxed.
+    Fence(FenceScope, MemoryFlags),
+}
+
+/// The threads with which a fence may synchronise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FenceScope {
+    /// `thread_scope_simdgroup`.
+    SimdGroup,
+    /// `thread_scope_threadgroup`.
+    Threadgroup,
+    /// `thread_scope_device`.
+    Device,
+}
+
+/// A call of `threadgroup_barrier` or `simdgroup_barrier`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Barrier {
+    /// The threads that wait for one another.
+    pub scope: BarrierScope,
+    /// `None` if the source has no barrier here, and the front end added one to keep lanes in step.
+    pub flags: Option<MemoryFlags>,
+}
+
+/// The memory that a `mem_flags` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryFlags {
+    /// `mem_device`.
+    pub device: bool,
+    /// `mem_threadgroup`.
+    pub threadgroup: bool,
+}
+
+impl MemoryFlags {
+    /// Flags that are not a constant are taken to name all memory.
+    pub fn of(flags: Operand) -> Self {
+        let bits = match flags {
+            Operand::Constant(_, bits) => bits,
+            Operand::Register(_) => u64::MAX,
+        };
+        Self {
+            device: bits & 1 != 0,
+            threadgroup: bits & 2 != 0,
+        }
+    }
 }
 
 /// An atomic access to a buffer or to threadgroup memory. It orders no other access.
@@ -395,6 +454,12 @@ pub enum Operation {
     /// The operator is `Add`, `Multiply`, `Min`, `Max`, `And`, `Or` or `Xor`. Floats are folded in
     /// `F32` and rounded to the result's type once.
     Reduce(Binary, Operand),
+    /// `Unary` on `F32`, for which Apple's fast math has a formula that fails on some operands.
+    FastUnary(Unary, Operand),
+    /// The same for `Binary`.
+    FastBinary(Binary, Operand, Operand),
+    /// A `U32` modulo [`SIMD_WIDTH`]: the lane of a shuffle. Metal defines no larger one.
+    Lane(Operand),
 }
 
 /// A value that the launch supplies. The number is the axis: 0, 1 or 2.

@@ -10,6 +10,7 @@
 //! | `lexer`, `literal`, `parser` | text to the syntax tree of `syntax`, in an `arena` |
 //! | `lower` | checks the `types`, inlines calls, splits vectors and emits the IR |
 //! | [`ir`], [`operands`] | the IR, and what each of its operations reads |
+//! | `checks` | the parts of the IR that only the strict device looks at |
 //! | [`evaluate`] | what each operation computes, for constant folding and for the interpreter |
 //! | `signature`, `launch` | the buffers that a kernel expects, and the [`Launch`] that binds them |
 //! | `listing` | the text that a device quotes in its reports |
@@ -38,6 +39,7 @@ pub mod limits;
 pub mod operands;
 
 mod arena;
+mod checks;
 mod diagnostic;
 #[allow(unsafe_code)]
 mod launch;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{
-    Action, Atomic, AtomicOperation, Kernel, MatrixAction, Operand, Operation, Space, Statement,
+    Action, Atomic, AtomicOperation, Check, Kernel, MatrixAction, Operand, Operation, Space,
+    Statement,
 };
 
 /// Mutable references to operands, so that a pass can read or replace them.
@@ -20,11 +21,25 @@ pub fn operands_of(operation: &mut Operation) -> Operands<'_> {
         | Operation::Convert(a)
         | Operation::Bitcast(a)
         | Operation::Unary(_, a)
+        | Operation::FastUnary(_, a)
+        | Operation::Lane(a)
         | Operation::Reduce(_, a) => smallvec![a],
-        Operation::Binary(_, a, b) | Operation::Compare(_, a, b) | Operation::Shuffle(_, a, b) => {
+        Operation::Binary(_, a, b)
+        | Operation::FastBinary(_, a, b)
+        | Operation::Compare(_, a, b)
+        | Operation::Shuffle(_, a, b) => {
             smallvec![a, b]
         }
         Operation::Select(a, b, c) | Operation::MultiplyAdd(a, b, c) => smallvec![a, b, c],
+    }
+}
+
+/// The operands that `check` reads.
+pub fn operands_of_check(check: &mut Check) -> Operands<'_> {
+    match check {
+        Check::Aligned(address, _) => smallvec![&mut address.index],
+        Check::Within(index, _) => smallvec![index],
+        Check::Fence(..) => smallvec![],
     }
 }
 

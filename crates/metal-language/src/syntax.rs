@@ -160,7 +160,8 @@ pub enum ExpressionKind<'a> {
     Conditional(&'a [Expression<'a>; 3]),
     Index(&'a Expression<'a>, &'a Expression<'a>),
     Member(&'a Expression<'a>, &'a &'a str),
-    Call(&'a (&'a str, &'a [Expression<'a>])),
+    /// The name, the arguments, and whether the name has `precise::`.
+    Call(&'a (&'a str, &'a [Expression<'a>], bool)),
     /// A cast in any spelling, or a constructor.
     Construct(&'a (TypeName<'a>, &'a [Expression<'a>])),
     /// `as_type<T>(value)`.
@@ -250,7 +251,7 @@ impl<'a> ExpressionKind<'a> {
             | Self::Assign(_, left, right)
             | Self::Index(left, right) => ([Some(left), Some(right)], &[]),
             Self::Conditional(operands) => ([None; 2], operands),
-            Self::Call(&(_, list)) | Self::Construct(&(_, list)) | Self::List(list) => {
+            Self::Call(&(_, list, _)) | Self::Construct(&(_, list)) | Self::List(list) => {
                 ([None; 2], list)
             }
         };

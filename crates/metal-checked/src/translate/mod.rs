@@ -25,6 +25,7 @@ const MAX_COMPUTATIONS: usize = 14_000;
 
 /// Recurses as deep as the kernel nests.
 pub fn translate(mut kernel: Kernel) -> Result<Bytecode> {
+    kernel.drop_checks();
     let body = mem::take(&mut kernel.body);
     let mut values = try_repeat(Value::default(), kernel.registers.len(), PURPOSE)?;
     for_each_write(&body, &mut |register| {
@@ -198,7 +199,8 @@ impl Translator<'_> {
             }
             Action::UndefMemory(memory) => Step::UndefMemory(*memory),
             Action::Store(address, value) => Step::Store(*address, *value),
-            Action::Barrier(scope) => Step::Barrier(*scope),
+            Action::Barrier(barrier) => Step::Barrier(barrier.scope),
+            Action::Check(_) => return Ok(()),
             Action::Matrix(action) => {
                 ensure_room(size_of_val(&**action), PURPOSE)?;
                 Step::Matrix(action.clone())

@@ -140,6 +140,7 @@ impl<'a> Importer<'a> {
         alignment: u64,
     ) -> Result<Vec<Part>> {
         let (Place { pointer, memories }, mut parts) = (self.place(from)?, Vec::new());
+        self.check_access(from, pointer, &memories, beyond_scalar(alignment, ty));
         for (start, ty) in self.layout(ty)? {
             let scalar = self.stored_type(&ty)?;
             let mut pieces = Vec::new();
@@ -172,6 +173,7 @@ impl<'a> Importer<'a> {
         alignment: u64,
     ) -> Result<()> {
         let Place { pointer, memories } = self.writable_place(to)?;
+        self.check_access(to, pointer, &memories, beyond_scalar(alignment, &value.ty));
         for ((start, ty), part) in self.layout(&value.ty)?.into_iter().zip(self.parts(value)?) {
             let whole = match part {
                 Part::Scalar(operand) => operand,
@@ -222,6 +224,10 @@ impl<'a> Importer<'a> {
             .is_some_and(|source| source.memories.iter().all(is_never_written))
         {
             return Ok(());
+        }
+        self.check_access(to, target.pointer, &target.memories, to.alignment);
+        if let Some(Place { pointer, memories }) = &source {
+            self.check_access(from, *pointer, memories, from.alignment);
         }
         let source_alignment = source.as_ref().map_or(4, |_| from.alignment);
         let size = 1 << (to.alignment | source_alignment | length | 4).trailing_zeros();
@@ -339,6 +345,15 @@ impl<'a> Importer<'a> {
             parts.push(Part::Scalar(self.compare("eq", old, expected)?));
         }
         Ok(parts)
+    }
+}
+
+/// `alignment`, or 1 if the access to a scalar `ty` checks as much itself.
+fn beyond_scalar(alignment: u64, ty: &Type) -> u64 {
+    match ty {
+        Type::Aggregate(_) => alignment,
+        _ if alignment > ty.bytes() => alignment,
+        _ => 1,
     }
 }
 

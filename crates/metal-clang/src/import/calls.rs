@@ -2,8 +2,7 @@
 
 use bedplate_base::error::Result;
 use bedplate_metal_language::ir::{
-    Action, Address, BarrierScope, Binary, Builtin, Operand, Operation, Scalar, Shuffle, Space,
-    Unary,
+    Action, Address, Binary, Builtin, Operand, Operation, Scalar, Shuffle, Space, Unary,
 };
 
 use super::context::malformed;
@@ -106,15 +105,10 @@ impl<'a> Importer<'a> {
                 Some(self.cast(cast, value, &call.ty)?)
             }
             (["@llvm", "expect", ..], [value, ..]) => Some(self.operand(value)?),
-            (["@metal", "barrier", scope], _) => {
-                let is_whole = *scope == "threadgroup";
-                self.emit(Action::Barrier(if is_whole {
-                    BarrierScope::Threadgroup
-                } else {
-                    BarrierScope::SimdGroup
-                }));
-                None
+            (["@metal", "barrier", scope], [flags, ..]) => {
+                self.barrier(scope, flags).map(|()| None)?
             }
+            (["@metal", "fence"], [flags, scope]) => self.fence(flags, scope).map(|()| None)?,
             (["@metal", "limit_threads"], [limit]) => {
                 let Operand::Constant(_, limit) = self.scalar(limit, Scalar::U32)? else {
                     return self.refuse("max_total_threads_per_threadgroup must be a constant");
@@ -128,9 +122,7 @@ impl<'a> Importer<'a> {
                 Operand::Constant(_, axis @ 0..3) => Some(self.along_axis(what, axis as u8)?),
                 _ => return Err(malformed()),
             },
-            (["@metal", operation, ty], operands) => {
-                Some(self.operation(operation, ty.starts_with('i'), operands)?)
-            }
+            (["@metal", operation, ty], operands) => Some(self.operation(operation, ty, operands)?),
             _ if call.detail.starts_with("@llvm.") => {
                 return self.refuse(format!(
                     "the compiler builtin `{}` is not supported",
@@ -148,12 +140,8 @@ impl<'a> Importer<'a> {
         Ok(result.into_iter().map(Part::Scalar).collect())
     }
 
-    fn operation(
-        &mut self,
-        name: &str,
-        is_signed: bool,
-        operands: &[Typed<'a>],
-    ) -> Result<Operand> {
+    fn operation(&mut self, name: &str, ty: &str, operands: &[Typed<'a>]) -> Result<Operand> {
+        let is_signed = ty.starts_with('i');
         let scalar = self.scalar_type(&operands.first().ok_or_else(malformed)?.ty, is_signed)?;
         if let (Some(kind), [value, amount]) = (find(&SHUFFLES, name), operands) {
             let shuffle = Operation::Shuffle(
@@ -178,7 +166,12 @@ impl<'a> Importer<'a> {
             (_, &[a, b, c]) => Some(Operation::MultiplyAdd(a, b, c)),
             _ => None,
         };
-        Ok(self.compute(scalar, operation.ok_or_else(malformed)?))
+        let operation = operation.ok_or_else(malformed)?;
+        // The functions in `precise` have another label.
+        Ok(match ty {
+            "f32" => self.compute(scalar, operation.with_fast_math(scalar)),
+            _ => self.compute(scalar, operation),
+        })
     }
 
     fn builtin(&mut self, builtin: Builtin) -> Operand {

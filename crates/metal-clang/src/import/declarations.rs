@@ -4,7 +4,9 @@
 //! that is written in a loop or on one side of a branch may be read after it.
 
 use bedplate_metal_language::ir::{Action, Operand, Register, Statement};
-use bedplate_metal_language::operands::{Operands, operands_of, operands_of_atomic};
+use bedplate_metal_language::operands::{
+    Operands, operands_of, operands_of_atomic, operands_of_check,
+};
 
 /// A statement, by the number of its list and its index there. A loop's head and body are one list.
 type Place = (usize, usize);
@@ -50,6 +52,7 @@ impl Scopes {
                     ([&mut address.index, value].into_iter().collect(), None)
                 }
                 Action::Atomic(atomic) => (operands_of_atomic(atomic), None),
+                Action::Check(check) => (operands_of_check(check), None),
                 Action::If { condition, .. } => ([condition].into_iter().collect(), None),
                 _ => (Operands::new(), None),
             };

@@ -45,6 +45,7 @@ impl<'a> Importer<'a> {
                 .store(value, to, instruction.alignment)
                 .map(|()| Vec::new())?,
             ("getelementptr", [base, indices @ ..]) => {
+                self.note_inner_bounds(instruction.name, ty, base, indices)?;
                 vec![Part::Pointer(self.element_pointer(ty, base, indices)?)]
             }
             ("addrspacecast", [same]) => self.parts(same)?,

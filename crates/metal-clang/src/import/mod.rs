@@ -8,10 +8,12 @@
 //! | `parts`, `values` | registers, constants, and emitting an operation |
 //! | `instructions`, `arithmetic`, `pointers`, `access` | LLVM's instructions |
 //! | `calls` | LLVM's intrinsics, and the functions that the library leaves undefined |
+//! | `checks` | what only the strict device looks at |
 
 mod access;
 mod arithmetic;
 mod calls;
+mod checks;
 mod context;
 mod control;
 mod declarations;
@@ -61,6 +63,7 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<(Kernel, Vec<Paramete
         kernel,
         values: HashMap::new(),
         half_products: HashMap::new(),
+        inner_bounds: HashMap::new(),
         accessed: HashSet::new(),
         open_nodes: 0,
         out: Vec::new(),

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bedplate_base::error::Result;
-use bedplate_metal_language::ir::{Kernel, MemoryId, Operand, Position, Statement};
+use bedplate_metal_language::ir::{Check, Kernel, MemoryId, Operand, Position, Statement};
 
 use super::context::Context;
 use super::memories::Memories;
@@ -21,6 +21,8 @@ pub struct Importer<'a> {
     pub values: HashMap<&'a str, Vec<Part>>,
     /// The factors of each product of two halves.
     pub half_products: HashMap<Operand, (Operand, Operand)>,
+    /// For each pointer into an inner array, the checks of its indices.
+    pub inner_bounds: HashMap<&'a str, Vec<Check>>,
     pub accessed: HashSet<MemoryId>,
     /// How many nodes of the graph are being written, one inside another.
     pub open_nodes: usize,

@@ -102,6 +102,16 @@ impl Type {
         }
     }
 
+    /// How many times its [`Self::element`] repeats.
+    pub fn array_length(&self) -> Option<u32> {
+        match self {
+            Self::Aggregate(aggregate) if aggregate.members.len() == 1 => {
+                aggregate.length.try_into().ok()
+            }
+            _ => None,
+        }
+    }
+
     /// The offset of a member in bytes, how many scalars come before it, and its type.
     pub fn member(&self, index: u64) -> Option<(u64, u64, &Self)> {
         if let Some(element) = self.element() {

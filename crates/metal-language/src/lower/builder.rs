@@ -7,8 +7,8 @@ use bedplate_base::memory::{ensure_room, try_append, try_grow, try_push};
 
 use crate::diagnostic::{PURPOSE, Position, Result, refuse};
 use crate::ir::{
-    Action, Address, Binary, Comparison, Kernel, Label, MatrixArray, Memory, MemoryId, Operand,
-    Operation, Register, RegisterInfo, Scalar, Space, Statement, Unary,
+    Action, Address, Binary, Check, Comparison, Kernel, Label, MatrixArray, Memory, MemoryId,
+    Operand, Operation, Register, RegisterInfo, Scalar, Space, Statement, Unary,
 };
 use crate::{evaluate, limits};
 
@@ -134,6 +134,14 @@ impl Builder {
         self.note(pushed);
     }
 
+    /// Checks are not counted, so that they make no kernel too large. Each has an access that is.
+    pub fn check(&mut self, check: Option<Check>) {
+        if let Some(check) = check {
+            self.emit(Action::Check(check));
+            self.kernel.operations -= 1;
+        }
+    }
+
     /// Adds statements that were emitted into another list.
     pub fn append(&mut self, statements: Vec<Statement>) {
         let appended = try_append(&mut self.kernel.body, statements, PURPOSE);
@@ -246,6 +254,7 @@ impl Builder {
             Operation::Unary(operator, Constant(_, bits)) => {
                 evaluate::unary(operator, scalar, bits)
             }
+            Operation::Lane(Constant(_, lane @ 0..32)) => lane,
             Operation::Binary(operator, Constant(_, left), Constant(_, right)) => {
                 evaluate::binary(operator, scalar, left, right)
             }

@@ -10,11 +10,16 @@ use crate::diagnostic::{PURPOSE, Result, refuse};
 use crate::syntax::{BaseType, Expression, Function, Indirection};
 
 impl<'a> Lowering<'a> {
-    pub(super) fn call(&mut self, name: &'a str, arguments: &'a [Expression<'a>]) -> Result<Value> {
+    pub(super) fn call(
+        &mut self,
+        name: &'a str,
+        arguments: &'a [Expression<'a>],
+        is_precise: bool,
+    ) -> Result<Value> {
         match self.functions.get(name) {
             Some(&helper) if !helper.is_kernel => self.inline(helper, arguments),
             // TVM names kernels after operators, so one called `exp` may well call the library's.
-            _ => self.library_call(name, arguments),
+            _ => self.library_call(name, arguments, is_precise),
         }
     }
 

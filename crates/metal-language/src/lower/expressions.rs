@@ -8,7 +8,7 @@ use super::operators::Addend;
 use super::places::type_of_place;
 use super::values::{Number, Object, Term, Value};
 use crate::diagnostic::{Result, refuse};
-use crate::ir::{Action, BarrierScope, Operand, Operation, Scalar, Statement};
+use crate::ir::{Action, Barrier, BarrierScope, Check, Operand, Operation, Scalar, Statement};
 use crate::syntax::{Expression, ExpressionKind, Indirection, Infix, Prefix, TypeName};
 use crate::types::{AddressSpace, Type};
 use crate::{limits, literal};
@@ -104,7 +104,9 @@ impl<'a> Lowering<'a> {
             ExpressionKind::Conditional([condition, then, otherwise]) => {
                 self.conditional(condition, then, otherwise)
             }
-            ExpressionKind::Call((name, arguments)) => self.call(name, arguments),
+            ExpressionKind::Call((name, arguments, is_precise)) => {
+                self.call(name, arguments, *is_precise)
+            }
             ExpressionKind::Construct((ty, arguments)) => self.construct(ty, arguments),
             ExpressionKind::Reinterpret(ty, operand) => self
                 .number(operand)
@@ -146,7 +148,15 @@ impl<'a> Lowering<'a> {
     }
 
     fn address_of(&mut self, place: &'a Expression<'a>) -> Result<Value> {
-        match self.term(place)? {
+        let term = self.term(place)?;
+        if matches!(place.kind, ExpressionKind::Index(..)) {
+            // A pointer to the end of an array is no fault.
+            let is_bound = |last: &mut Statement| {
+                last.position == place.at && matches!(last.action, Action::Check(Check::Within(..)))
+            };
+            self.builder.kernel.body.pop_if(is_bound);
+        }
+        match term {
             Term::Object(object) => Ok(Value::Pointer(object)),
             _ => refuse!(
                 self.at(),
@@ -205,7 +215,10 @@ impl<'a> Lowering<'a> {
         // TVM's prefix sums add a neighbouring lane's element to a vector in place. That works on
         // a GPU, whose lanes all read before any writes, and this gives a CPU the same order.
         if reads_own_array {
-            self.builder.emit(Action::Barrier(BarrierScope::SimdGroup));
+            self.builder.emit(Action::Barrier(Barrier {
+                scope: BarrierScope::SimdGroup,
+                flags: None,
+            }));
         }
         self.store(place, value)
     }

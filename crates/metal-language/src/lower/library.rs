@@ -8,8 +8,8 @@ use super::values::{Number, Value};
 use crate::diagnostic::{PURPOSE, Result, refuse};
 use crate::evaluate::from_float;
 use crate::ir::{
-    Action, BarrierScope, Binary, Comparison, Operand, Operation, SIMD_WIDTH, Scalar, Shuffle,
-    Unary,
+    Action, Barrier, BarrierScope, Binary, Comparison, MemoryFlags, Operand, Operation, Scalar,
+    Shuffle, Unary,
 };
 use crate::syntax::Expression;
 use crate::types::Numeric;
@@ -178,6 +178,7 @@ impl<'a> Lowering<'a> {
         &mut self,
         name: &str,
         arguments: &'a [Expression<'a>],
+        is_precise: bool,
     ) -> Result<Value> {
         let Some(function) = function(name) else {
             return self.matrix_call(name, arguments);
@@ -186,7 +187,7 @@ impl<'a> Lowering<'a> {
         for argument in arguments {
             try_push(&mut numbers, self.number(argument)?, PURPOSE)?;
         }
-        self.apply_function(name, function, &numbers)
+        self.apply_function(name, function, &numbers, is_precise)
     }
 
     fn apply_function(
@@ -194,16 +195,24 @@ impl<'a> Lowering<'a> {
         name: &str,
         function: Function,
         arguments: &[Number],
+        is_precise: bool,
     ) -> Result<Value> {
+        let compute = |builder: &mut Builder, x, operation: Operation| {
+            let scalar = builder.type_of(x);
+            match is_precise {
+                true => builder.compute(scalar, operation),
+                false => builder.compute(scalar, operation.with_fast_math(scalar)),
+            }
+        };
         Ok(Value::Number(match function {
             Function::Unary(domain, operator) => {
                 self.elementwise(name, domain, arguments, |builder, [x]| {
-                    builder.unary(operator, x)
+                    compute(builder, x, Operation::Unary(operator, x))
                 })?
             }
             Function::Binary(domain, operator) => {
                 self.elementwise(name, domain, arguments, |builder, [x, y]| {
-                    builder.binary(operator, x, y)
+                    compute(builder, x, Operation::Binary(operator, x, y))
                 })?
             }
             Function::OfOne(domain, formula) => {
@@ -231,25 +240,25 @@ impl<'a> Lowering<'a> {
             }
             Function::Barrier(scope) => {
                 self.expect_arguments(name, arguments.len(), 1)?;
-                self.builder.emit(Action::Barrier(scope));
+                let flags = Some(MemoryFlags::of(arguments[0].lanes[0]));
+                self.builder.emit(Action::Barrier(Barrier { scope, flags }));
                 return Ok(Value::Void);
             }
             Function::Shuffle(kind) => {
                 self.expect_arguments(name, arguments.len(), 2)?;
-                // The parameter is a `ushort`. TVM's attention kernels give a thread's index in
-                // its threadgroup as a lane, and count on the GPU to use only the low bits.
-                let used_bits = if kind == Shuffle::Lane {
-                    SIMD_WIDTH - 1
-                } else {
-                    u16::MAX.into()
-                };
                 let amount = self.as_index(Value::Number(arguments[1].clone()))?;
                 let amount = self.builder.convert(amount, Scalar::U32);
-                let amount = self.builder.binary(
-                    Binary::And,
-                    amount,
-                    constant(Scalar::U32, used_bits.into()),
-                );
+                // The parameter is a `ushort`. TVM's attention kernels give a thread's index in
+                // its threadgroup as a lane, and count on the GPU to use only the low bits.
+                let used_bits = match kind {
+                    Shuffle::Lane => Operation::Lane(amount),
+                    _ => Operation::Binary(
+                        Binary::And,
+                        amount,
+                        constant(Scalar::U32, u16::MAX.into()),
+                    ),
+                };
+                let amount = self.builder.compute(Scalar::U32, used_bits);
                 self.shuffle(kind, &arguments[0], amount)
             }
             Function::BroadcastFirst => {

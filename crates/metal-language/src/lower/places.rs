@@ -4,27 +4,12 @@ use super::Lowering;
 use super::builder::{constant, known_integer, offset_by, start_of};
 use super::values::{MatrixValue, Number, Object, PerLane, PointerVariable, Slot, Term, Value};
 use crate::diagnostic::{Result, refuse};
-use crate::ir::{Action, Address, Binary, Comparison, Operand, Operation, Scalar};
+use crate::ir::{Action, Address, Binary, Check, Comparison, Operand, Operation, Scalar};
 use crate::types::{Numeric, Type, unsigned};
 
 fn slots_at(address: Address, numeric: Numeric) -> PerLane<Slot> {
     let slot = |lane| Slot::Memory(offset_by(address, lane * numeric.scalar.bytes()));
     (0..numeric.lanes).map(slot).collect()
-}
-
-/// The same place, with a number in memory split into its components.
-fn split(term: Term) -> Term {
-    match term {
-        Term::Object(Object { address, target }) => match target.ty {
-            Type::Numeric(numeric) => Term::Components {
-                scalar: numeric.scalar,
-                slots: slots_at(address, numeric),
-                writable: target.writable,
-            },
-            _ => Term::Object(Object { address, target }),
-        },
-        other => other,
-    }
 }
 
 /// The components that a name such as `xy` or `rgba` selects.
@@ -37,9 +22,47 @@ fn swizzle(name: &str) -> Option<PerLane<usize>> {
 }
 
 impl Lowering<'_> {
+    /// The same place, about to be accessed, with a number in memory split into its components.
+    fn split(&mut self, term: Term) -> Term {
+        let Term::Object(Object { address, target }) = &term else {
+            return term;
+        };
+        let Type::Numeric(numeric) = target.ty else {
+            return term;
+        };
+        self.require_aligned(*address, numeric);
+        Term::Components {
+            scalar: numeric.scalar,
+            slots: slots_at(*address, numeric),
+            writable: target.writable,
+        }
+    }
+
+    /// A vector that is not packed is aligned to its size.
+    fn require_aligned(&mut self, address: Address, numeric: Numeric) {
+        if numeric.lanes > 1 && !numeric.packed {
+            let check = Check::aligned(&self.builder.kernel, address, numeric.bytes());
+            self.builder.check(check);
+        }
+    }
+
+    /// The length of `term` if it is a row or a member: an array or a vector inside a larger memory.
+    fn inner_length(&self, term: &Term) -> Option<u32> {
+        let Term::Object(Object { address, target }) = term else {
+            return None;
+        };
+        let whole = self.builder.kernel.memory(address.memory).space.bytes();
+        match target.ty {
+            _ if whole == Some(target.ty.bytes().into()) => None,
+            Type::Array(_, length) => Some(length),
+            Type::Numeric(numeric) => Some(numeric.lanes),
+            _ => None,
+        }
+    }
+
     /// The value of a term. An array gives a pointer to its first element.
     pub(super) fn load(&mut self, term: Term) -> Result<Value> {
-        Ok(match split(term) {
+        Ok(match self.split(term) {
             Term::Value(value) => value,
             Term::Components { scalar, slots, .. } => {
                 let read = |slot| match slot {
@@ -80,7 +103,7 @@ impl Lowering<'_> {
 
     /// Converts `value` as an assignment does and writes it. Gives what was written.
     pub(super) fn store(&mut self, place: &Term, value: Value) -> Result<Value> {
-        match split(place.clone()) {
+        match self.split(place.clone()) {
             Term::Components {
                 scalar,
                 slots,
@@ -161,6 +184,8 @@ impl Lowering<'_> {
         self.builder.count_operation()?;
         match ty {
             Type::Numeric(numeric) => {
+                self.require_aligned(from, *numeric);
+                self.require_aligned(to, *numeric);
                 for offset in (0..numeric.lanes).map(|lane| lane * numeric.scalar.bytes()) {
                     let load = Operation::Load(offset_by(from, offset));
                     let bits = self.builder.compute(unsigned(numeric.scalar), load);
@@ -219,7 +244,10 @@ impl Lowering<'_> {
             }
             _ => lane_count(&base),
         };
-        match known_integer(index) {
+        let bound = self
+            .inner_length(&base)
+            .and_then(|length| Check::within(index, length));
+        let element = match known_integer(index) {
             Some(lane) if lanes > 1 && (0..lanes as i64).contains(&lane) => {
                 self.components(base, &[lane as usize])
             }
@@ -231,13 +259,16 @@ impl Lowering<'_> {
                 Value::Pointer(pointer) => Ok(Term::Object(self.advance(pointer, index)?)),
                 other => refuse!(self.at(), "a `{other}` cannot be indexed"),
             },
-        }
+        }?;
+        self.builder.check(bound);
+        Ok(element)
     }
 
     fn variable_component(&mut self, vector: Term, index: Operand) -> Result<Term> {
         if let Term::Object(object) = &vector
             && let Type::Numeric(numeric) = object.target.ty
         {
+            self.require_aligned(object.address, numeric);
             let first = object.part(
                 Type::Numeric(Numeric::new(numeric.scalar, 1)),
                 object.address,
@@ -291,14 +322,15 @@ impl Lowering<'_> {
 
     fn components(&mut self, vector: Term, lanes: &[usize]) -> Result<Term> {
         if let (Term::Object(object), &[lane]) = (&vector, lanes)
-            && let Type::Numeric(Numeric { scalar, .. }) = object.target.ty
+            && let Type::Numeric(numeric @ Numeric { scalar, .. }) = object.target.ty
         {
+            self.require_aligned(object.address, numeric);
             let address = offset_by(object.address, lane as u32 * scalar.bytes());
             return Ok(Term::Object(
                 object.part(Type::Numeric(Numeric::new(scalar, 1)), address),
             ));
         }
-        match split(vector) {
+        match self.split(vector) {
             Term::Components {
                 scalar,
                 slots,

@@ -88,7 +88,7 @@ impl<'a> Usage<'a> {
                     try_insert(&mut self.assigned, name, (), PURPOSE)?;
                 }
             }
-            ExpressionKind::Call(&(name, arguments)) => {
+            ExpressionKind::Call(&(name, arguments, _)) => {
                 let parameters = functions.get(name).map(|callee| callee.parameters);
                 for (parameter, argument) in parameters.into_iter().flatten().zip(arguments) {
                     if parameter.ty.indirection == Indirection::Reference {

@@ -278,8 +278,9 @@ impl<'a> Parser<'a> {
             let ty = self.specifiers()?;
             return self.constructor(ty);
         }
+        let mut is_precise = false;
         while NAMESPACES.contains(&self.token.text) && self.peek(1)?.text == "::" {
-            self.advance()?;
+            is_precise = self.advance()?.text == "precise";
             self.advance()?;
         }
         let kind = match self.token.text {
@@ -299,12 +300,12 @@ impl<'a> Parser<'a> {
                 self.expect(")")?;
                 ExpressionKind::SizeOf(self.keep(ty)?)
             }
-            _ => self.name_or_call()?,
+            _ => self.name_or_call(is_precise)?,
         };
         node(at, kind)
     }
 
-    fn name_or_call(&mut self) -> Result<ExpressionKind<'a>> {
+    fn name_or_call(&mut self, is_precise: bool) -> Result<ExpressionKind<'a>> {
         // A variable may well be called `atomic_sum` or `vertex`; it is the use that tells.
         let may_be_construct = matches!(self.peek(1)?.text, "(" | "<");
         if may_be_construct && unsupported_construct(self.token.text).is_some() {
@@ -321,7 +322,8 @@ impl<'a> Parser<'a> {
             return Ok(ExpressionKind::Name(name.text));
         }
         let arguments = self.nodes_until(")", Self::expression)?;
-        self.keep((name.text, arguments)).map(ExpressionKind::Call)
+        self.keep((name.text, arguments, is_precise))
+            .map(ExpressionKind::Call)
     }
 
     fn named_cast(&mut self) -> Result<ExpressionKind<'a>> {

@@ -16,6 +16,7 @@ use super::PURPOSE;
 type Exits = BTreeSet<Label>;
 
 pub fn remove_jumps(kernel: &mut Kernel) -> Result<()> {
+    kernel.drop_checks();
     let body = std::mem::take(&mut kernel.body);
     let mut rewriter = Rewriter {
         registers: &mut kernel.registers,

@@ -182,6 +182,7 @@ fn operands(action: &Action) -> SmallVec<[Operand; 4]> {
         | Action::Loop { .. }
         | Action::Block { .. }
         | Action::Break(_)
+        | Action::Check(_)
         | Action::Barrier(_) => smallvec![],
     }
 }

@@ -38,7 +38,7 @@ impl Lowering<'_> {
                     self.write(local, value);
                 }
                 Action::Store(address, value) => self.store(address, *value),
-                Action::UndefRegister(_) | Action::UndefMemory(_) => {}
+                Action::UndefRegister(_) | Action::UndefMemory(_) | Action::Check(_) => {}
                 Action::If {
                     condition,
                     then,
@@ -62,6 +62,9 @@ impl Lowering<'_> {
 
     fn operation(&mut self, operation: Operation, result: Scalar) -> Value {
         match operation {
+            Operation::FastUnary(..) | Operation::FastBinary(..) | Operation::Lane(_) => {
+                self.operation(operation.plain(), result)
+            }
             Operation::Copy(operand) => self.operand(operand),
             Operation::Builtin(builtin) => self.builtin(builtin),
             Operation::Load(address) => self.load(&address, result),
