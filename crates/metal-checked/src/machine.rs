@@ -179,6 +179,10 @@ impl<'a> Machine<'a> {
         };
         match *operation {
             Operation::Copy(a) | Operation::Bitcast(a) => arithmetic.copy(input(a)),
+            Operation::Freeze(a) => arithmetic.copy(Input {
+                origins: None,
+                ..input(a)
+            }),
             Operation::Convert(a) => arithmetic.convert(input(a)),
             Operation::Unary(operator, a) => arithmetic.unary(operator, input(a)),
             Operation::Binary(operator, a, b) => arithmetic.binary(operator, input(a), input(b)),

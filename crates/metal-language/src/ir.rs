@@ -418,6 +418,8 @@ pub enum BarrierScope {
 pub enum Operation {
     /// An operand of the result's type.
     Copy(Operand),
+    /// `Copy`, whose result counts as written even if the operand never was. It is for padding.
+    Freeze(Operand),
     /// A `U32` that describes the thread or the launch.
     Builtin(Builtin),
     /// Reads the result's type from memory.

@@ -21,6 +21,6 @@ pub const MAX_THREAD_BYTES: u32 = 256 << 10;
 /// All the `constant` tables of one source.
 pub const MAX_TABLE_BYTES: u32 = 1 << 20;
 /// All the 8x8 matrices of one SIMD group.
-pub(crate) const MAX_MATRICES: u32 = 4096;
+pub const MAX_MATRICES: u32 = 4096;
 /// Buffer slots, as on Apple's GPUs.
 pub const MAX_SLOTS: u32 = 31;

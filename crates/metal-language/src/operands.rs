@@ -18,6 +18,7 @@ pub fn operands_of(operation: &mut Operation) -> Operands<'_> {
         Operation::Builtin(_) => smallvec![],
         Operation::Load(address) => smallvec![&mut address.index],
         Operation::Copy(a)
+        | Operation::Freeze(a)
         | Operation::Convert(a)
         | Operation::Bitcast(a)
         | Operation::Unary(_, a)

@@ -65,7 +65,7 @@ impl Lowering<'_> {
             Operation::FastUnary(..) | Operation::FastBinary(..) | Operation::Lane(_) => {
                 self.operation(operation.plain(), result)
             }
-            Operation::Copy(operand) => self.operand(operand),
+            Operation::Copy(operand) | Operation::Freeze(operand) => self.operand(operand),
             Operation::Builtin(builtin) => self.builtin(builtin),
             Operation::Load(address) => self.load(&address, result),
             Operation::Convert(operand) => {
