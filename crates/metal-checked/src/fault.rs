@@ -1,8 +1,8 @@
 //! What can go wrong in a kernel, and the report that says so.
 
-use bedplate_base::error::{Error, error};
+use bedplate_base::error::Error;
 use bedplate_metal_language::ir::{MatrixAction, MemoryId, Operation, Position, Space};
-use bedplate_metal_language::{Listing, Quotation};
+use bedplate_metal_language::{Finding, Listing, Rule, SourceLine, Witness};
 
 use crate::access::{Access, Bounds};
 use crate::grid::position_in;
@@ -111,53 +111,64 @@ impl Bounds {
     }
 }
 
+/// What makes two faults the same: the rule, the step and the related step.
+pub type Signature = (Rule, usize, Option<usize>);
+
+impl Cause {
+    /// The rule that is broken, and the site that the report quotes beside its own.
+    fn rule(&self) -> Option<(Rule, Option<Site>)> {
+        Some(match *self {
+            Self::OutOfBounds(..) | Self::NoSuchMatrix { .. } => (Rule::OutOfBounds, None),
+            Self::Misaligned(..) => (Rule::Misaligned, None),
+            Self::Uninitialised(source, _) => (Rule::Uninitialised, Some(source)),
+            Self::Race { conflict, .. } => (Rule::Race, Some(conflict.site)),
+            Self::DivergentBarrier { .. } => (Rule::DivergentBarrier, None),
+            Self::DivergentMatrix { .. } | Self::UnequalOperand { .. } => {
+                (Rule::DivergentMatrix, None)
+            }
+            Self::OutOfMemory(_) => return None,
+        })
+    }
+}
+
 impl Fault {
-    pub fn report(
+    /// `None` if the kernel is not at fault.
+    pub fn signature(&self) -> Option<Signature> {
+        let (rule, related) = self.cause.rule()?;
+        Some((rule, self.site.step(), related.map(Site::step)))
+    }
+
+    /// The error, if the kernel is not at fault.
+    pub fn into_failure(self) -> Option<Error> {
+        match self.cause {
+            Cause::OutOfMemory(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// The report of a fault that has a [`Self::signature`].
+    pub fn finding(
         &self,
         code: &Bytecode,
         listing: &dyn Listing,
         group: [u32; 3],
         group_size: [u32; 3],
-    ) -> Error {
-        if let Cause::OutOfMemory(error) = &self.cause {
-            return error.clone();
-        }
+    ) -> Finding {
+        let (rule, related) = self.cause.rule().expect("the kernel is at fault");
         let reporter = Reporter {
             code,
             listing,
             group_size,
         };
-        let here = reporter.position(self.site);
-        let mut quoted = vec![here];
-        if let Cause::Uninitialised(other, _)
-        | Cause::Race {
-            conflict: Conflict { site: other, .. },
-            ..
-        } = self.cause
-        {
-            quoted.push(reporter.position(other));
+        let thread = position_in(group_size, self.site.thread());
+        Finding {
+            rule,
+            message: reporter.describe(&self.cause),
+            line: reporter.quote(self.site),
+            column: reporter.position(self.site).column,
+            related: related.map(|site| reporter.quote(site)),
+            witness: Some(Witness { group, thread }),
         }
-        quoted.sort_by_key(|position| position.line);
-        quoted.dedup_by_key(|position| position.line);
-        let quoted: Vec<_> = quoted.into_iter().map(|each| listing.quote(each)).collect();
-        let has_two_files = quoted.iter().any(|each| each.file != quoted[0].file);
-        let quote = |Quotation { file, line, text }: &Quotation<'_>| match file {
-            Some(file) if has_two_files => format!("\n  {file}:{line} | {text}"),
-            _ => format!("\n  {line} | {text}"),
-        };
-        let column = match here.column {
-            0 => String::new(),
-            column => format!(", column {column}"),
-        };
-        let [x, y, z] = group;
-        error!(
-            KernelFault,
-            "{}{column}, group ({x}, {y}, {z}), {}: {}{}",
-            reporter.line(self.site),
-            reporter.thread(self.site.thread()),
-            reporter.describe(&self.cause),
-            quoted.iter().map(quote).collect::<String>()
-        )
     }
 }
 
@@ -173,9 +184,12 @@ impl Reporter<'_> {
         self.code.positions[site.step()]
     }
 
+    fn quote(&self, site: Site) -> SourceLine {
+        self.listing.quote(self.position(site)).into()
+    }
+
     fn line(&self, site: Site) -> String {
-        let Quotation { file, line, .. } = self.listing.quote(self.position(site));
-        file.map_or_else(|| format!("line {line}"), |file| format!("{file}:{line}"))
+        self.quote(site).location()
     }
 
     fn thread(&self, thread: usize) -> String {

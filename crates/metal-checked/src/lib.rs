@@ -16,7 +16,8 @@
 //! | `threads`, `grid` | sets and positions of threads |
 //! | `origin` | tracks uninitialised values |
 //! | `races`, `buffer_races` | find races on threadgroup memory and on buffers |
-//! | `fault` | the faults and their reports |
+//! | `fault`, `fault_log` | the faults and their reports, and those that a launch has met |
+//! | `policy` | which faults count, and what they do to a launch |
 //!
 //! ```
 //! use bedplate_metal_checked::Program;
@@ -43,6 +44,7 @@ mod arithmetic;
 mod atomics;
 mod buffer_races;
 mod fault;
+mod fault_log;
 mod grid;
 mod load_store;
 mod machine;
@@ -50,6 +52,7 @@ mod matrices;
 mod matrix_ops;
 mod memory;
 mod origin;
+mod policy;
 mod program;
 mod races;
 mod row;
@@ -61,4 +64,5 @@ mod translate;
 #[cfg(test)]
 mod tests;
 
+pub use policy::{KernelPolicy, Policy};
 pub use program::Program;

@@ -1,19 +1,22 @@
 //! A compiled kernel, and running its threadgroups on the pool.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bedplate_base::deadline::Deadline;
-use bedplate_base::error::{Error, Result};
+use bedplate_base::error::{Error, ErrorKind, Result};
 use bedplate_base::float_state::with_default_modes;
 use bedplate_base::fork::lock;
 use bedplate_base::interrupt;
-use bedplate_metal_language::{Launch, Listing, Source, ir};
+use bedplate_metal_language::{Finding, Launch, Listing, Source, SourceLine, ir};
 use bedplate_pool as pool;
 
+use crate::fault_log::FaultLog;
 use crate::grid::position_in;
 use crate::machine::Machine;
+use crate::policy::{KernelPolicy, Policy};
 use crate::steps::Bytecode;
 use crate::translate::translate;
 
@@ -24,23 +27,30 @@ const STEPS_PER_CLOCK_READING: usize = 128;
 /// A kernel that is ready to interpret, with any group size.
 pub struct Program {
     code: Bytecode,
-    /// For quoting in reports.
-    listing: Arc<dyn Listing>,
+    policy: KernelPolicy,
 }
 
 impl Program {
-    /// Compiles the kernel `name` in `source`. Source outside the subset is a `Compile` error.
+    /// Compiles the kernel `name` in `source`, under the checked device's policy. Source outside
+    /// the subset is a `Compile` error.
     pub fn compile(source: &Source, name: &str) -> Result<Self> {
+        Self::compile_under(Arc::default(), source, name)
+    }
+
+    /// [`Self::compile`] under any policy.
+    pub fn compile_under(policy: Arc<Policy>, source: &Source, name: &str) -> Result<Self> {
         Ok(Self {
             code: source.compile_then(name, translate)?,
-            listing: Arc::new(source.clone()),
+            policy: KernelPolicy::new(policy, name, Arc::new(source.clone())),
         })
     }
 
     /// Takes a kernel from any front end. It recurses as deep as the kernel nests.
-    pub fn new(kernel: ir::Kernel, listing: Arc<dyn Listing>) -> Result<Self> {
-        let code = translate(kernel)?;
-        Ok(Self { code, listing })
+    pub fn new(policy: Arc<Policy>, kernel: ir::Kernel, listing: Arc<dyn Listing>) -> Result<Self> {
+        Ok(Self {
+            policy: KernelPolicy::new(policy, &kernel.name, listing),
+            code: translate(kernel)?,
+        })
     }
 
     /// The kernel's declarations: its name, its memories and its limit on threads.
@@ -50,29 +60,39 @@ impl Program {
 
     /// Runs every threadgroup, and returns when all have finished.
     ///
-    /// A fault is a `KernelFault` error. If several groups fault, the lowest is reported.
+    /// A fault is a `KernelFault` error. If several groups have it, the lowest is reported.
     /// An [`interrupt`] stops the groups where they are.
     ///
     /// # Panics
     /// It may if a group has no threads or more than [`ir::MAX_GROUP_THREADS`].
     pub fn run(&self, launch: &Launch<'_>) -> Result<()> {
-        self.run_part(launch, [0; 3])
+        self.run_parts(&[(*launch, [0; 3])])
     }
 
-    /// [`Self::run`] for a part of a larger grid. Reports count groups on from `first_group`.
-    pub fn run_part(&self, launch: &Launch<'_>, first_group: [u32; 3]) -> Result<()> {
-        with_default_modes(|| self.run_groups(launch, first_group))
+    /// [`Self::run`] for a grid whose groups differ in size. Each part comes with the position of
+    /// its first group.
+    pub fn run_parts(&self, parts: &[(Launch<'_>, [u32; 3])]) -> Result<()> {
+        let mut findings = Vec::new();
+        for (launch, first_group) in parts {
+            findings.extend(with_default_modes(|| self.run_part(launch, *first_group))?);
+            if self.policy.stops_at_first() && !findings.is_empty() {
+                findings.truncate(1);
+                break;
+            }
+        }
+        self.policy
+            .conclude(ErrorKind::KernelFault, &distinct(findings))
     }
 
-    fn run_groups(&self, launch: &Launch<'_>, first_group: [u32; 3]) -> Result<()> {
+    /// The findings, lowest group first.
+    fn run_part(&self, launch: &Launch<'_>, first_group: [u32; 3]) -> Result<Vec<Finding>> {
         let groups: usize = launch.groups.iter().map(|&count| count as usize).product();
         let run = Run {
             program: self,
             launch,
             first_group,
-            groups,
             next_group: AtomicUsize::new(0),
-            failure: FirstFailure::new(),
+            end: AtomicUsize::new(groups),
         };
         let count = pool::thread_limit().min(groups);
         let workers: Vec<Mutex<Worker>> = (0..count).map(|_| Mutex::default()).collect();
@@ -87,31 +107,55 @@ impl Program {
             }
             interrupt::check()?;
         }
-        let name = &self.code.kernel.name;
-        let error = lock(&run.failure.error).take();
-        error.map_or(Ok(()), |error| {
-            Err(error.about(format_args!("kernel `{name}`")))
-        })
+        let mut findings = Vec::new();
+        for worker in &workers {
+            let worker = &mut *lock(worker);
+            if let Some(error) = worker.failure.take() {
+                return Err(error.about(format_args!("kernel `{}`", self.code.kernel.name)));
+            }
+            findings.append(&mut worker.findings);
+        }
+        // Every group below a faulty one has run, so the order does not depend on timing.
+        findings.sort_by_key(|&(group, _)| group);
+        Ok(findings.into_iter().map(|(_, finding)| finding).collect())
     }
 }
 
-/// One launch.
+/// The first finding of each rule at each pair of lines, in the order of the source.
+fn distinct(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut first = BTreeMap::new();
+    for finding in findings {
+        let place = |line: &SourceLine| (line.file.clone(), line.number);
+        let related = finding.related.as_ref().map(place);
+        let key = (place(&finding.line), related, finding.rule);
+        first.entry(key).or_insert(finding);
+    }
+    first.into_values().collect()
+}
+
+/// One launch, or one part of it.
 struct Run<'a> {
     program: &'a Program,
     launch: &'a Launch<'a>,
     first_group: [u32; 3],
-    groups: usize,
     /// The lowest group that no worker has claimed. Relaxed: no other data depends on it.
     next_group: AtomicUsize,
-    failure: FirstFailure,
+    /// Groups from this one on need not run. A worker lowers it when its group ends the launch.
+    /// Relaxed: no other data depends on it.
+    end: AtomicUsize,
 }
 
 /// What one thread's share of a launch keeps from round to round.
 #[derive(Default)]
 struct Worker<'a> {
     machine: Option<Machine<'a>>,
+    faults: Option<FaultLog<'a>>,
     /// The group that the machine has started and not finished.
     group: Option<usize>,
+    /// Each with its group.
+    findings: Vec<(usize, Finding)>,
+    /// What stopped it, if that was no fault of the kernel's.
+    failure: Option<Error>,
     is_done: bool,
 }
 
@@ -121,11 +165,11 @@ impl<'a> Run<'a> {
         while !worker.is_done {
             let claim = || self.next_group.fetch_add(1, Ordering::Relaxed);
             let group = worker.group.unwrap_or_else(claim);
-            if group >= self.groups || !self.failure.is_after(group) {
+            if group >= self.end.load(Ordering::Relaxed) {
                 worker.is_done = true;
             } else if let Err(error) = self.advance(worker, group) {
-                self.failure.record(group, error);
-                worker.is_done = true;
+                self.end.store(0, Ordering::Relaxed);
+                worker.failure = Some(error);
             } else if round.has_passed() {
                 return;
             }
@@ -133,49 +177,31 @@ impl<'a> Run<'a> {
     }
 
     fn advance(&self, worker: &mut Worker<'a>, group: usize) -> Result<()> {
-        let (Program { code, listing }, launch) = (self.program, self.launch);
+        let (Program { code, policy }, launch) = (self.program, self.launch);
         let machine = match &mut worker.machine {
             Some(machine) => machine,
             empty => empty.insert(Machine::new(code, launch)?),
         };
-        let position = || position_in(launch.groups, group);
+        let faults = (worker.faults).get_or_insert_with(|| FaultLog::new(code, policy));
         if worker.group.is_none() {
-            machine.start(position());
+            let position = position_in(launch.groups, group);
+            let in_grid = [0, 1, 2].map(|axis| self.first_group[axis] + position[axis]);
+            machine.start(position);
+            faults.start(in_grid, launch.threads);
         }
-        let in_grid = || [0, 1, 2].map(|axis| self.first_group[axis] + position()[axis]);
-        let has_ended = machine
-            .advance(STEPS_PER_CLOCK_READING)
-            .map_err(|fault| fault.report(code, &**listing, in_grid(), launch.threads))?;
-        worker.group = (!has_ended).then_some(group);
+        let outcome = (machine.advance(STEPS_PER_CLOCK_READING))
+            .or_else(|fault| faults.report(fault).map(|()| true));
+        let findings = faults.take().into_iter();
+        worker.findings.extend(findings.map(|each| (group, each)));
+        worker.group = matches!(outcome, Ok(false)).then_some(group);
+        if let Err(fault) = outcome {
+            if let Some(error) = fault.into_failure() {
+                return Err(error);
+            }
+            if policy.stops_at_first() {
+                self.end.fetch_min(group, Ordering::Relaxed);
+            }
+        }
         Ok(())
-    }
-}
-
-/// The failure of the lowest group, so that the report does not depend on timing.
-struct FirstFailure {
-    /// Written under the lock of `error`, and read to skip later groups.
-    /// Relaxed: no other data depends on it.
-    group: AtomicUsize,
-    error: Mutex<Option<Error>>,
-}
-
-impl FirstFailure {
-    fn new() -> Self {
-        Self {
-            group: AtomicUsize::new(usize::MAX),
-            error: Mutex::new(None),
-        }
-    }
-
-    fn is_after(&self, group: usize) -> bool {
-        group < self.group.load(Ordering::Relaxed)
-    }
-
-    fn record(&self, group: usize, error: Error) {
-        let mut slot = lock(&self.error);
-        if self.is_after(group) {
-            self.group.store(group, Ordering::Relaxed);
-            *slot = Some(error);
-        }
     }
 }

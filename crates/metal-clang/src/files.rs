@@ -100,6 +100,11 @@ impl Files {
         line
     }
 
+    /// The name and the text of each file.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.list.iter().map(|file| (&*file.name, &*file.text))
+    }
+
     /// The name of a file.
     pub fn name(&self, file: u32) -> &str {
         self.list.get(file as usize).map_or("", |file| &file.name)

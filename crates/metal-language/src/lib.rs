@@ -14,6 +14,7 @@
 //! | [`evaluate`] | what each operation computes, for constant folding and for the interpreter |
 //! | `signature`, `launch` | the buffers that a kernel expects, and the [`Launch`] that binds them |
 //! | `listing` | the text that a device quotes in its reports |
+//! | `rules`, `finding` | the kinds of fault by name, and the report of one |
 //! | `diagnostic`, [`limits`] | compile errors, and the sizes that a source may not exceed |
 //!
 //! ```
@@ -41,6 +42,7 @@ pub mod operands;
 mod arena;
 mod checks;
 mod diagnostic;
+mod finding;
 #[allow(unsafe_code)]
 mod launch;
 mod lexer;
@@ -49,6 +51,7 @@ mod literal;
 mod lower;
 mod outline;
 mod parser;
+mod rules;
 mod signature;
 mod source;
 mod syntax;
@@ -56,8 +59,10 @@ mod syntax;
 mod tests;
 mod types;
 
+pub use finding::{Finding, SourceLine, Witness};
 pub use launch::{Binding, Launch};
 pub use listing::{Listing, Quotation};
+pub use rules::Rule;
 pub use signature::{Block, Member, Parameter};
 pub use source::Source;
 pub use types::scalar_name;

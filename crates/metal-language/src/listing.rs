@@ -6,6 +6,11 @@ use crate::ir::Position;
 pub trait Listing: Send + Sync {
     /// The line at `position`.
     fn quote(&self, position: Position) -> Quotation<'_>;
+
+    /// The text of each file, with the name that its quotations have.
+    fn files(&self) -> Vec<(Option<&str>, &[u8])> {
+        Vec::new()
+    }
 }
 
 /// One line of the user's text.

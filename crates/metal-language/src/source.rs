@@ -218,4 +218,8 @@ impl Listing for Source {
             text: self.excerpt(position),
         }
     }
+
+    fn files(&self) -> Vec<(Option<&str>, &[u8])> {
+        vec![(None, self.text().as_bytes())]
+    }
 }

@@ -137,12 +137,13 @@ pub trait Pipeline: Any + Send + Sync {
     /// the contract of [`Kernel::launch`](crate::Kernel::launch).
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()>;
 
-    /// [`Pipeline::run`] for a part of a larger grid. Reports count groups on from `first_group`.
+    /// Runs a grid whose groups differ in size. Each part has a pipeline of this one's program, and
+    /// the position of its first group.
     ///
     /// # Safety
-    /// As for [`Pipeline::run`].
-    unsafe fn run_part(&self, launch: &Launch<'_>, _first_group: [u32; 3]) -> Result<()> {
+    /// As for [`Pipeline::run`], for each part.
+    unsafe fn run_parts(&self, parts: &[(&dyn Pipeline, Launch<'_>, [u32; 3])]) -> Result<()> {
         // SAFETY: the caller's promises are passed on.
-        unsafe { self.run(launch) }
+        (parts.iter()).try_for_each(|(pipeline, launch, _)| unsafe { pipeline.run(launch) })
     }
 }

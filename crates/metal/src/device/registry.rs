@@ -11,7 +11,7 @@ use bedplate_metal_native::{NativeDevice, chosen_compiler};
 
 use super::apple;
 use super::backend::{Backend, Limits};
-use super::checked::Checked;
+use super::checked::Interpreter;
 
 /// Says which device "auto" means.
 const DEVICE_VARIABLE: &str = "BEDPLATE_METAL_DEVICE";
@@ -20,10 +20,12 @@ const RETRY_SECONDS: u64 = 3;
 
 static OPENED: KeyedList<Choice, Device> = KeyedList::new();
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Choice {
     Native,
     Checked,
+    /// With its options.
+    Strict(String),
     Apple(usize),
 }
 
@@ -35,8 +37,9 @@ pub struct Device {
 }
 
 impl Device {
-    /// The device called "native", "checked", "apple" or "apple:N"; or "auto", which is the one that
-    /// `BEDPLATE_METAL_DEVICE` names, else native where there is a compiler, else checked.
+    /// The device called "native", "checked", "strict", "strict:OPTIONS", "apple" or "apple:N"; or
+    /// "auto", which is the one that `BEDPLATE_METAL_DEVICE` names, else native where there is a
+    /// compiler, else checked.
     ///
     /// A passing shortage is an error, and never a reason for "auto" to take checked.
     pub fn find(name: &str) -> Result<&'static Self> {
@@ -52,7 +55,8 @@ impl Device {
         }
     }
 
-    /// Every device that can be opened on this machine.
+    /// Every device that can be opened on this machine, but for strict. Programs run their kernels
+    /// on each of these, and strict refuses kernels that the others run.
     pub fn all() -> Vec<&'static Self> {
         let gpus = (0..apple::count()).map(Choice::Apple);
         let choices = [Choice::Native, Choice::Checked].into_iter().chain(gpus);
@@ -96,17 +100,22 @@ impl PartialEq for Device {
 }
 
 fn parse(name: &str) -> Result<Choice> {
+    if let Some(options) = name.strip_prefix("strict:") {
+        return Ok(Choice::Strict(options.to_owned()));
+    }
     let gpu = name
         .strip_prefix("apple:")
         .and_then(|index| index.parse().ok());
     match (name, gpu) {
         ("native", _) => Ok(Choice::Native),
         ("checked", _) => Ok(Choice::Checked),
+        ("strict", _) => Ok(Choice::Strict(String::new())),
         ("apple", _) => Ok(Choice::Apple(0)),
         (_, Some(index)) => Ok(Choice::Apple(index)),
         _ => bail!(
             InvalidArgument,
-            "there is no device called {name:?}; use \"auto\", \"native\", \"checked\" or \"apple\""
+            "there is no device called {name:?}; use \"auto\", \"native\", \"checked\", \
+             \"strict\" or \"apple\""
         ),
     }
 }
@@ -134,11 +143,16 @@ fn open(choice: Choice) -> Result<&'static Device> {
     if let Some(device) = OPENED.get(&choice) {
         return Ok(device);
     }
-    let device = match choice {
+    let device = match &choice {
         Choice::Native => Device::new("native", Box::new(NativeDevice::open()?)),
-        Choice::Checked => Device::new("checked", Box::new(Checked)),
+        Choice::Checked => Device::new("checked", Box::new(Interpreter::checked())),
+        Choice::Strict(options) => {
+            let name = format!("strict:{options}");
+            let name = name.strip_suffix(':').unwrap_or(&name);
+            Device::new(name, Box::new(Interpreter::strict(options)?))
+        }
         Choice::Apple(0) => Device::new("apple", apple::open(0)?),
-        Choice::Apple(index) => Device::new(&format!("apple:{index}"), apple::open(index)?),
+        Choice::Apple(index) => Device::new(&format!("apple:{index}"), apple::open(*index)?),
     };
     Ok(OPENED.insert(choice, device))
 }

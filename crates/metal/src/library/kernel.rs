@@ -215,22 +215,26 @@ impl Plan {
                 (buffers[slot], grid.addresses[slot]) = (binding, binding.start().addr() as u64);
             }
         }
-        // So that a failed build leaves the buffers untouched.
-        for part in &self.parts {
-            self.pipelines.get(part.threads)?;
-        }
-        for part in &self.parts {
+        let grid_of = |part: &Part| {
             grid.first_group = part.first_group;
+            grid.to_bytes()
+        };
+        let grids: SmallVec<[_; 2]> = self.parts.iter().map(grid_of).collect();
+        // All are built first, so that a failed build leaves the buffers untouched.
+        let mut parts = SmallVec::<[_; 2]>::new();
+        for (part, grid) in self.parts.iter().zip(&grids) {
             let launch = Launch {
                 buffers: &buffers,
-                scalars: &grid.to_bytes(),
+                scalars: grid,
                 groups: part.groups,
                 threads: part.threads,
             };
-            let pipeline = self.pipelines.get(part.threads)?;
-            // SAFETY: the caller's promises are passed on, and no source can name the grid's slot.
-            unsafe { pipeline.run_part(&launch, part.first_group) }?;
+            parts.push((self.pipelines.get(part.threads)?, launch, part.first_group));
         }
-        Ok(())
+        match parts.first() {
+            // SAFETY: the caller's promises are passed on, and no source can name the grid's slot.
+            Some((pipeline, ..)) => unsafe { pipeline.run_parts(&parts) },
+            None => Ok(()),
+        }
     }
 }
