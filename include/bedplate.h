@@ -2754,6 +2754,20 @@ bedplate_status bedplate_metal_source_kernel_names(const struct bedplate_metal_s
 bedplate_status bedplate_metal_source_check(const struct bedplate_metal_source *source);
 
 /**
+ * Compiles kernels on all CPUs, and keeps none. BEDPLATE_ERROR_COMPILE's message names each that
+ * fails, with its errors.
+ *
+ * With a `name_count` of 0 it takes every kernel. `constants` and `device` are as for
+ * bedplate_metal_pipeline_create, and a function constant that is not given is 1.
+ */
+bedplate_status bedplate_metal_source_compile_all(const struct bedplate_metal_source *source,
+                                                  const char *const *names,
+                                                  size_t name_count,
+                                                  const char *const *constants,
+                                                  size_t constant_count,
+                                                  const char *device);
+
+/**
  * Frees a source. Its pipelines stay usable.
  */
 void bedplate_metal_source_free(struct bedplate_metal_source *source);

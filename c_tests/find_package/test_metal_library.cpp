@@ -25,6 +25,8 @@ void test_launching() {
   CHECK((y == std::vector<float>{-1.5f, -3.5f, -5.5f}));
   CHECK(library.kernel_names() == std::vector<std::string>{"scale"});
   library.check();
+  library.compile_all({"bias=2"});
+  CHECK_THROWS(library.compile_all({}, {"absent"}), BEDPLATE_ERROR_NOT_FOUND);
   CHECK_THROWS(scale({x, y, metal::Slot::of(2.0f)}, 3, 2, {4}), BEDPLATE_ERROR_KERNEL_FAULT);
   CHECK_THROWS(scale({y, x, metal::Slot::of(2.0f)}, 3, 2, {16}), BEDPLATE_ERROR_INVALID_ARGUMENT);
   CHECK_THROWS(scale({x, y}, 3, 2, {16}), BEDPLATE_ERROR_TYPE_MISMATCH);

@@ -228,6 +228,17 @@ class Library {
   /// Type-checks every kernel.
   void check() const { bedplate::check(bedplate_metal_source_check(get())); }
 
+  /// Compiles every kernel, or those in `names`; see bedplate_metal_source_compile_all.
+  void compile_all(const std::vector<std::string> &constants = {},
+                   const std::vector<std::string> &names = {},
+                   const std::string &device = "checked") const {
+    const std::vector<const char *> texts = c_strings(constants, "a constant");
+    const std::vector<const char *> only = c_strings(names, "a name");
+    bedplate::check(bedplate_metal_source_compile_all(get(), only.data(), only.size(), texts.data(),
+                                                      texts.size(),
+                                                      detail::c_string(device, "device")));
+  }
+
   /// Each constant is "KEY=VALUE"; see bedplate_metal_pipeline_create.
   LibraryKernel kernel(const std::string &name, const std::vector<std::string> &constants = {},
                        const std::string &device = "auto") const {

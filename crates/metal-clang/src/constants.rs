@@ -32,6 +32,9 @@ pub enum Number {
     Real(f64),
 }
 
+/// A last row for the [`table`], which makes every other constant 1 in each component.
+pub(crate) const TRIAL_ROW: &str = "{-1, -1, 1, {1, 1, 1, 1}, {}, true, true}, ";
+
 /// The initialisers of the table of constants in `library/entry.hpp`.
 pub(crate) fn table(tokens: &Tokens, outline: &Outline, constants: &[Constant]) -> Result<String> {
     let names = || {

@@ -10,8 +10,16 @@ use crate::outline::{Form, Function, Outline};
 use crate::rewrite::{self, Rewrite};
 use crate::tokens::{Span, Tokens};
 
-/// The generated function of the first kernel. Those of any others have a number after this.
+/// The start of each generated function's name.
 pub const ENTRY: &str = "bedplate_entry";
+
+/// The generated function of the kernel that has this place among those compiled together.
+pub fn entry_name(place: usize) -> String {
+    match place {
+        0 => ENTRY.to_owned(),
+        _ => format!("{ENTRY}{place}"),
+    }
+}
 
 const LIBRARY: [&str; 8] = [
     include_str!("library/traits.hpp"),
@@ -98,21 +106,17 @@ impl Unit {
             rewrite.write(tokens, start..if is_kept { end } else { first }, &mut out);
             start = end;
             if let Ok(place) = place {
-                let suffix = if place == 0 {
-                    String::new()
-                } else {
-                    place.to_string()
-                };
                 let call = self.call(function)?;
                 rewrite::write_marker(tokens.line(function.name), &mut out);
-                out += &format!("__ENTRY void {ENTRY}{suffix}() {{ {call}; }}");
+                out += &format!("__ENTRY void {}() {{ {call}; }}", entry_name(place));
             }
         }
         rewrite.write(tokens, start..tokens.len(), &mut out);
         Ok(out + "\n")
     }
 
-    fn call(&self, function: &Function) -> Result<String> {
+    /// What the generated function does. It fails for a kernel that is refused by name.
+    pub fn call(&self, function: &Function) -> Result<String> {
         let tokens = &self.tokens;
         if let Some(stage) = function.render_stage {
             let message =

@@ -11,6 +11,7 @@
 //! | `entry`, `constants` | the generated code that calls one kernel |
 //! | `library/` | our standard library for Metal |
 //! | `diagnostics` | clang's errors in the user's terms |
+//! | `batch` | one kernel's share of the IR of many |
 //! | `llvm`, `import` | reading LLVM's IR, and making ours from it |
 //! | `signature` | what a compiled kernel expects of a launch |
 //!
@@ -30,6 +31,7 @@
 pub mod fuzzing;
 
 mod attributes;
+mod batch;
 mod constants;
 mod diagnostics;
 mod entry;

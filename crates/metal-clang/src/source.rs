@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use bedplate_base::cache::{BuildFolder, Cache, Entry, Key, Section};
 use bedplate_base::error::{Error, Result, bail, error};
+use bedplate_base::interrupt;
 use bedplate_base::memory::ensure_room;
 use bedplate_metal_language::ir::Kernel;
 
+use crate::batch::Batch;
 use crate::constants::{self, Constant};
 use crate::diagnostics;
 use crate::entry::Unit;
@@ -66,7 +68,7 @@ pub struct Options {
     pub defines: Vec<(String, String)>,
     /// Where else `#include` looks.
     pub include_dirs: Vec<PathBuf>,
-    /// For source that is not trusted: it can read no file, and clang's time is limited.
+    /// For source that is not trusted: it can read no file, and clang has less time.
     pub is_confined: bool,
 }
 
@@ -89,7 +91,9 @@ impl Source {
     pub fn new(text: &[u8], options: &Options) -> Result<Self> {
         check_size(text.len() as u64, "the source")?;
         let mut toolchain = Toolchain::find()?;
-        toolchain.time_limit = options.is_confined.then_some(CONFINED_TIME_LIMIT);
+        if options.is_confined {
+            toolchain.limits.time = CONFINED_TIME_LIMIT;
+        }
         let tokens =
             cache()?.in_scratch_folder(|folder| preprocess(&toolchain, folder, text, options))?;
         Ok(Self {
@@ -113,10 +117,7 @@ impl Source {
         let kernels = self
             .kernel_names()
             .filter_map(|name| self.unit.outline.entry(name));
-        let cpp = self.unit.cpp(&kernels.collect::<Vec<_>>(), "")?;
-        cache()?.in_scratch_folder(|folder| {
-            self.explain(self.toolchain.check(&folder.write_source(&cpp)?)?)
-        })
+        self.check_types(&kernels.collect::<Vec<_>>(), "")
     }
 
     /// The optimised LLVM IR of one of the outline's functions.
@@ -149,39 +150,99 @@ impl Source {
         constants: &[Constant],
         dispatch: &Dispatch,
     ) -> Result<Compiled> {
+        let compile = || {
+            let number = self.number_of(name)?;
+            self.import(&self.llvm(number, constants)?, name, dispatch)
+        };
+        compile().map_err(|error| error.about(format_args!("kernel `{name}`")))
+    }
+
+    /// [`Source::compile`] and `then` for each of `names`. They share one run of clang, whose
+    /// failure fails all. A function constant that is not given is 1. Nothing is cached.
+    pub fn compile_together<T>(
+        &self,
+        names: &[String],
+        constants: &[Constant],
+        dispatch: &Dispatch,
+        then: impl Fn(Compiled) -> Result<T>,
+    ) -> Result<Vec<Result<T>>> {
+        // One that is refused by name need not fail the others.
+        let accepted = |name: &String| {
+            let number = self.number_of(name)?;
+            self.unit.call(&self.unit.outline.functions[number])?;
+            Ok(number)
+        };
+        let numbers: Vec<Result<usize>> = names.iter().map(accepted).collect();
+        let mut wanted: Vec<usize> = numbers.iter().flatten().copied().collect();
+        wanted.sort_unstable();
+        wanted.dedup();
+        let cpp = self.unit.cpp(&wanted, &self.trial_table(constants)?)?;
+        let llvm = cache()?.in_scratch_folder(|folder| {
+            let output = folder.output();
+            self.explain(
+                self.toolchain
+                    .compile(&folder.write_source(&cpp)?, &output)?,
+            )?;
+            fs::read_to_string(&output).map_err(|cause| Error::file("read", &output, cause))
+        })?;
+        ensure_room(llvm.len(), PURPOSE)?;
+        let batch = Batch::new(&llvm);
+        let finish = |(name, number): (&String, Result<usize>)| {
+            let number = number?;
+            let place = wanted.partition_point(|&each| each < number);
+            interrupt::check()?;
+            then(self.import(&batch.kernel(place), name, dispatch)?)
+        };
+        Ok(names.iter().zip(numbers).map(finish).collect())
+    }
+
+    /// Has clang check what all the kernels share, with the constants of
+    /// [`Source::compile_together`].
+    pub fn check_declarations(&self, constants: &[Constant]) -> Result<()> {
+        self.check_types(&[], &self.trial_table(constants)?)
+    }
+
+    fn trial_table(&self, constants: &[Constant]) -> Result<String> {
+        let given = constants::table(&self.unit.tokens, &self.unit.outline, constants)?;
+        Ok(given + constants::TRIAL_ROW)
+    }
+
+    fn check_types(&self, wanted: &[usize], constants: &str) -> Result<()> {
+        let cpp = self.unit.cpp(wanted, constants)?;
+        cache()?.in_scratch_folder(|folder| {
+            self.explain(self.toolchain.check(&folder.write_source(&cpp)?)?)
+        })
+    }
+
+    /// The kernel's place among the outline's functions.
+    fn number_of(&self, name: &str) -> Result<usize> {
+        self.unit.outline.entry(name).ok_or_else(|| {
+            let found: Vec<_> = self.kernel_names().take(20).collect();
+            error!(
+                Compile,
+                "the source defines no such kernel; it defines [{}]",
+                found.join(", ")
+            )
+        })
+    }
+
+    fn import(&self, llvm: &str, name: &str, dispatch: &Dispatch) -> Result<Compiled> {
         let Unit {
             tokens, outline, ..
         } = &self.unit;
-        let compile = || {
-            let Some(number) = outline.entry(name) else {
-                let found: Vec<_> = self.kernel_names().take(20).collect();
-                bail!(
-                    Compile,
-                    "the source defines no such kernel; it defines [{}]",
-                    found.join(", ")
-                );
-            };
-            let llvm = self.llvm(number, constants)?;
-            let names = self
-                .unit
-                .parameter_names(&outline.functions[number])?
-                .into_iter();
-            let parameters: Vec<_> = names
-                .map(|index| (tokens.at(index), tokens.line(index)))
-                .collect();
-            ensure_room(IMPORT_BYTES_PER_BYTE * llvm.len(), PURPOSE)?;
-            import(
-                &llvm,
-                &Context {
-                    name,
-                    parameters: &parameters,
-                    dispatch,
-                    files: self.files(),
-                },
-            )
+        let function = &outline.functions[self.number_of(name)?];
+        let names = self.unit.parameter_names(function)?.into_iter();
+        let parameters: Vec<_> = names
+            .map(|index| (tokens.at(index), tokens.line(index)))
+            .collect();
+        ensure_room(IMPORT_BYTES_PER_BYTE * llvm.len(), PURPOSE)?;
+        let context = Context {
+            name,
+            parameters: &parameters,
+            dispatch,
+            files: self.files(),
         };
-        let (kernel, parameters) =
-            compile().map_err(|error| error.about(format_args!("kernel `{name}`")))?;
+        let (kernel, parameters) = import(llvm, &context)?;
         Ok(Compiled { kernel, parameters })
     }
 

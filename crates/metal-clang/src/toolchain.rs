@@ -7,8 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use bedplate_base::cache::{self, Cancellation, Outcome};
-use bedplate_base::deadline::Deadline;
+use bedplate_base::cache::{self, Cancellation, Limits, Outcome};
 use bedplate_base::error::{Error, Result, error};
 
 use crate::entry::ENTRY;
@@ -21,8 +20,15 @@ const MAX_VERSION_SEARCHED: u32 = 40;
 const INSTALL: &str = "install clang and LLVM's opt with `apt install clang-19 llvm-19`, or without root \
     with `micromamba create -p ~/clang -c conda-forge clang llvm-tools` and BEDPLATE_CLANG=~/clang/bin/clang";
 
+/// Far beyond any real kernel. They stop a template or a macro that expands without end.
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(600),
+    memory_mib: 4096,
+};
+
+/// clang stays one process, so the limits apply to all of it.
 const COMMON_FLAGS: &str = "--no-default-config -x c++ -std=c++17 -nostdinc -w -fno-color-diagnostics \
-    -fno-show-column -fno-crash-diagnostics";
+    -fno-show-column -fno-crash-diagnostics -fintegrated-cc1";
 
 /// The target defines no macro that would send portable code down a path for another language.
 const PREPROCESS_FLAGS: &str = "-E --target=spir64";
@@ -55,7 +61,7 @@ pub struct Toolchain {
     clang: PathBuf,
     opt: PathBuf,
     /// For each run of either.
-    pub(crate) time_limit: Option<Duration>,
+    pub(crate) limits: Limits,
 }
 
 impl Toolchain {
@@ -90,7 +96,7 @@ impl Toolchain {
                 return Ok(Self {
                     clang,
                     opt,
-                    time_limit: None,
+                    limits: LIMITS,
                 });
             }
             first_clang.get_or_insert(clang);
@@ -163,7 +169,7 @@ impl Toolchain {
         edited.map_err(|cause| Error::file("edit", &unoptimised, cause))?;
         let mut opt = Command::new(&self.opt);
         opt.args(OPT_FLAGS.split_whitespace())
-            .arg(format!("-internalize-public-api-list={ENTRY}"));
+            .arg(format!("-internalize-public-api-list={ENTRY}*"));
         self.produce(opt.arg(unoptimised), output)
     }
 
@@ -174,11 +180,7 @@ impl Toolchain {
     }
 
     fn run(&self, command: &mut Command) -> Result<Outcome> {
-        cache::run_until(
-            command,
-            Cancellation::NEVER,
-            self.time_limit.map(Deadline::after),
-        )
+        cache::run_within(command, Cancellation::NEVER, Some(self.limits))
     }
 
     fn command(&self, flags: &[&str]) -> Command {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bedplate_base::blocking;
-use bedplate_base::error::{Result, bail};
+use bedplate_base::error::{Result, error};
 use bedplate_base::memory::try_vec;
 use bedplate_metal_clang::{Compiled, Constant, Dispatch, Options, Parameter, Source};
 use bedplate_metal_language::ir::Position;
 use bedplate_metal_language::operands::written_slots;
 use bedplate_metal_language::{Listing, Quotation};
 
-use crate::device::{Device, Program};
+use crate::device::{Device, IrBackend, Program};
 
 /// A preprocessed source. Its work runs on a thread of ours, since a caller's stack may be tiny.
 pub(super) struct ClangSource(pub Source);
@@ -42,25 +42,38 @@ impl ClangSource {
         dispatch: &Dispatch,
         device: &'static Device,
     ) -> Result<Loaded> {
-        let Some(backend) = device.backend().as_ir_backend() else {
-            bail!(
-                Unsupported,
-                "the {} device cannot run a Library; use \"native\" or \"checked\", or put the \
-                 kernel in a Module",
-                device.name().to_string_lossy()
-            );
-        };
+        ir_backend(device)?;
         let (source, name) = (Arc::clone(self), name.to_owned());
         let (constants, dispatch) = (constants.to_vec(), dispatch.clone());
         blocking::run(move || {
-            let Compiled { kernel, parameters } = source.0.compile(&name, &constants, &dispatch)?;
-            Ok(Loaded {
-                parameters,
-                written_slots: written_slots(&kernel),
-                program: backend.load_ir(kernel, source)?,
-            })
+            source.load_compiled(source.0.compile(&name, &constants, &dispatch)?, device)
         })
     }
+
+    /// It needs a large stack.
+    pub fn load_compiled(
+        self: &Arc<Self>,
+        compiled: Compiled,
+        device: &'static Device,
+    ) -> Result<Loaded> {
+        let Compiled { kernel, parameters } = compiled;
+        Ok(Loaded {
+            parameters,
+            written_slots: written_slots(&kernel),
+            program: ir_backend(device)?.load_ir(kernel, self.clone())?,
+        })
+    }
+}
+
+pub(super) fn ir_backend(device: &'static Device) -> Result<&'static dyn IrBackend> {
+    device.backend().as_ir_backend().ok_or_else(|| {
+        error!(
+            Unsupported,
+            "the {} device cannot run a Library; use \"native\" or \"checked\", or put the \
+             kernel in a Module",
+            device.name().to_string_lossy()
+        )
+    })
 }
 
 impl Listing for ClangSource {

@@ -73,7 +73,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     if options.command == "check":
         from bedplate._command import check
 
-        return check.run(options.files, options.defines, options.include_dirs)
+        return check.run(parser, options)
     if options.command == "tokenize":
         tokenize_options.check(parser, options)
         from bedplate._command import tokenize
@@ -148,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser(
         "check",
         help="find the errors in Metal source",
-        description="Type-check every kernel of each file, with clang. No kernel is run.",
+        description="Compile every kernel of each file, with clang. No kernel is run.",
         epilog="The exit status is 0, or 1 if a file has an error or could not be checked.",
         allow_abbrev=False,
     )
@@ -156,8 +156,16 @@ def _parser() -> argparse.ArgumentParser:
     for flag, name, value, text in (
         ("-D", "defines", "NAME[=VALUE]", "define a macro"),
         ("-I", "include_dirs", "FOLDER", "look here too for included files"),
+        (
+            "-C",
+            "constants",
+            "KEY=VALUE",
+            "set a function constant, by name or index; the rest are 1",
+        ),
+        ("-k", "kernels", "PATTERN", "compile only the kernels whose names match, as in `add_*`"),
     ):
         check.add_argument(flag, dest=name, action="append", default=[], metavar=value, help=text)
+    check.add_argument("--types-only", action="store_true", help="stop after type-checking")
 
     tokenize = commands.add_parser(
         "tokenize",

@@ -29,6 +29,9 @@ from bedplate.metal._library_kernel import LibraryKernel
 _create = fallible("bedplate_metal_source_create", c_char_p, c_size_t, c_void_p, c_void_p)
 _kernel_names = fallible("bedplate_metal_source_kernel_names", c_void_p, *COPY_OUT)
 _check = fallible("bedplate_metal_source_check", c_void_p)
+_compile_all = fallible(
+    "bedplate_metal_source_compile_all", c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_char_p
+)
 _free = function("bedplate_metal_source_free", None, c_void_p)
 _pipeline_create = fallible(
     "bedplate_metal_pipeline_create", c_void_p, c_char_p, c_void_p, c_size_t, c_char_p, c_void_p
@@ -125,6 +128,23 @@ class Library(HandleOwner):
         """Type-check every kernel at once. A ``ValueError`` lists the errors."""
         check(_check(self._handle))
 
+    def compile_all(
+        self, constants: Mapping[Any, Any] | None = None, names: Iterable[str] | None = None
+    ) -> None:
+        """Compile every kernel, or those in ``names``. A ``ValueError`` names each that fails.
+
+        ``constants`` is as for ``kernel``, and one that is not given is 1. Nothing is kept.
+        """
+        if isinstance(names, str):
+            raise TypeError(f"names must be a list of kernels, not {names!r}")
+        only = _c_list(c_text, map(self._known, () if names is None else names), "names")
+        if names is not None and not only:
+            return
+        values = (_constant(*each) for each in (constants or {}).items())
+        texts = _c_list(c_text, values, "constants")
+        device = self.device
+        check(_compile_all(self._handle, only, len(only), texts, len(texts), device.encode()))
+
     def kernel(
         self, name: str, constants: Mapping[Any, Any] | None = None, device: str | None = None
     ) -> LibraryKernel:
@@ -137,14 +157,18 @@ class Library(HandleOwner):
         values = sorted(_constant(*each) for each in (constants or {}).items())
         key = (name, device, *values)
         if key not in self._kernels:
-            if name not in (names := self.kernel_names):
-                listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-                raise KeyError(f"the library has no kernel {name!r}; it has {listed or 'none'}")
+            self._known(name)
             handle, texts = Handle(_pipeline_free), _c_list(c_text, values, "constants")
             which = (self._handle, c_text(name, "name"), texts, len(texts), device.encode())
             check(_pipeline_create(*which, byref(handle)))
             self._kernels[key] = LibraryKernel(handle, name)
         return self._kernels[key]
+
+    def _known(self, name: str) -> str:
+        if name not in (names := self.kernel_names):
+            listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+            raise KeyError(f"the library has no kernel {name!r}; it has {listed or 'none'}")
+        return name
 
     def __repr__(self) -> str:
         return f"<bedplate.metal.Library of {len(self.kernel_names)} kernels>"

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use bedplate_base::error::{Result, bail};
 use bedplate_base::memory::{try_collect, try_grow, try_to_string};
-use bedplate_metal::{Library, Options};
+use bedplate_metal::{Library, Options, parse_constant};
 
+use super::device;
 use super::table::texts;
 use crate::ffi::guard;
 use crate::ffi::pointers::{self, Extensible, required};
@@ -122,6 +123,36 @@ pub extern "C" fn bedplate_metal_source_check(
     source: Option<&bedplate_metal_source>,
 ) -> bedplate_status {
     guard::status(|| required(source, "source")?.0.check())
+}
+
+/// Compiles kernels on all CPUs, and keeps none. BEDPLATE_ERROR_COMPILE's message names each that
+/// fails, with its errors.
+///
+/// With a `name_count` of 0 it takes every kernel. `constants` and `device` are as for
+/// bedplate_metal_pipeline_create, and a function constant that is not given is 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bedplate_metal_source_compile_all(
+    source: Option<&bedplate_metal_source>,
+    names: *const *const c_char,
+    name_count: usize,
+    constants: *const *const c_char,
+    constant_count: usize,
+    device: *const c_char,
+) -> bedplate_status {
+    guard::status(|| {
+        let source = required(source, "source")?;
+        // SAFETY: the caller promises strings.
+        let (names, constants, device) = unsafe {
+            (
+                texts(names, name_count, "names")?,
+                texts(constants, constant_count, "constants")?,
+                device::find(device)?,
+            )
+        };
+        let constants = try_collect(constants.into_iter().map(parse_constant), PURPOSE)?;
+        let only = (!names.is_empty()).then_some(&names[..]);
+        source.0.compile_all(only, constants, device)
+    })
 }
 
 /// Frees a source. Its pipelines stay usable.

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -24,12 +26,76 @@ def check(bedplate, tmp_path):
 
 
 def test_the_errors_of_all_kernels_and_files_are_listed(check):
-    done = check("missing.metal", "k.metal", "-D", "VALUE=two")
+    done = check("missing.metal", "k.metal", "-D", "VALUE=two", "--types-only")
     assert (done.returncode, done.stdout) == (1, "")
     missing, first, first_text, second, second_text = done.stderr.splitlines()
     assert "missing.metal" in missing
     assert first.startswith("k.metal:") and second.startswith("k.metal:")
     assert {first_text, second_text} == {f"  {n} | {SOURCE.splitlines()[n - 1]}" for n in (3, 5)}
+
+
+MIXED = """constant int2 depth [[function_constant(3)]];
+constant bool is_deep = depth.y > 1;
+int count(int n) { return n ? count(n - 1) + count(n / 2) : 1; }
+kernel void sound(device int* out) { out[0] = depth.x; }
+kernel void recursive(device int* out) { out[0] = is_deep ? count(out[1]) : 0; }
+kernel void greedy(device int* out) { threadgroup int s[9000]; s[*out] = 1; *out = s[out[1]]; }
+kernel void misspelt(device int* out) { out[0] = dept; }
+kernel void drawing(texture2d<float> image) {}
+"""
+
+
+def failed(done):
+    return re.findall(r"^kernel `(\w+)` failed$", done.stderr, re.MULTILINE)
+
+
+def test_each_kernel_that_does_not_compile_is_named(check, tmp_path):
+    (tmp_path / "m.metal").write_text(MIXED)
+    done = check("m.metal", "-C", "depth=1,2")
+    assert (done.returncode, failed(done)) == (1, ["recursive", "greedy", "misspelt", "drawing"])
+    for cause in ("recursi", "36000 bytes", "m.metal:7: use of undeclared", "textures"):
+        assert cause in done.stderr.replace("`recursive`", "")
+    assert done.stderr.endswith("\nm.metal: 4 of 5 kernels failed\n")
+
+
+@pytest.mark.full
+def test_constants_and_kernels_are_chosen(check, tmp_path):
+    (tmp_path / "m.metal").write_text(MIXED)
+    assert check("m.metal", "-k", "sound", "-k", "r*").stdout == "m.metal: 2 kernels, no errors\n"
+    assert failed(check("m.metal", "-k", "r*", "-C", "3=0,2")) == ["recursive"]
+    for options, status, words in (
+        (["-k", "absent"], 1, "m.metal: no kernel matches absent"),
+        (["-C", "width=1"], 1, "no function constant `width`"),
+        (["-C", "depth=0.5,1"], 1, "does not suit its type"),
+        (["-C", "depth"], 2, "-C needs KEY=VALUE"),
+        (["-C", "3=1,1", "--types-only"], 2, "neither -C nor -k"),
+    ):
+        done = check("m.metal", *options)
+        assert (done.returncode, failed(done)) == (status, []) and words in done.stderr
+
+
+@pytest.mark.full
+def test_thousands_of_kernels_share_a_few_runs_of_clang(bedplate, tmp_path):
+    """Even when every one of them has an error."""
+    real = Path(CLANG["BEDPLATE_CLANG"]).resolve()
+    (tmp_path / "clang").write_text(f'#!/bin/sh\necho >> {tmp_path}/runs\nexec {real} "$@"\n')
+    (tmp_path / "clang").chmod(0o755)
+    (tmp_path / "opt").symlink_to(real.with_name(real.name.replace("clang", "opt")))
+    instance = 'template [[host_name("k{0}")]] kernel decltype(k<0>) k<{0}>;\n'
+    source = "template <int N> kernel void k(device int* x) { static_assert(N != BAD); *x = N; }\n"
+    (tmp_path / "k.metal").write_text(source + "".join(map(instance.format, range(2000))))
+
+    def check(bad):
+        (tmp_path / "runs").write_text("")
+        variables = {"BEDPLATE_CLANG": tmp_path / "clang"}
+        done = bedplate("check", "k.metal", f"-DBAD={bad}", env=variables)
+        return done, len((tmp_path / "runs").read_text())
+
+    done, runs = check("1234")
+    assert failed(done) == ["k1234"] and runs < max(100, 2 * os.cpu_count())
+    done, runs = check("N")
+    assert "k.metal: at least " in done.stderr and runs < max(250, 2 * os.cpu_count() + 130)
+    assert len(set(re.findall(r"`k\d+`", done.stderr))) == 2000
 
 
 @pytest.mark.full

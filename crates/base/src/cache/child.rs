@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::{env, io, iter, ptr};
+use std::{env, fs, io, iter, ptr};
 
 pub(super) struct Child(libc::pid_t);
 
@@ -35,6 +35,17 @@ impl Child {
     /// How it ended, if it has. An error means that the host ignores SIGCHLD or has reaped it.
     pub fn try_wait(&self) -> Option<io::Result<ExitStatus>> {
         self.reap(libc::WNOHANG)
+    }
+
+    /// The memory that it has in use. `None` where /proc does not say.
+    pub fn resident_mib(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
+        let field = |name| {
+            let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+            value.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        // A /proc of another namespace of ids would describe some other process.
+        (field("PPid:")? == u64::from(std::process::id())).then_some(field("VmRSS:")? >> 10)
     }
 
     /// Ends and reaps a child that [`Child::try_wait`] has not seen end.

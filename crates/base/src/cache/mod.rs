@@ -34,5 +34,5 @@ pub use adapter::Adapter;
 pub use build_folder::BuildFolder;
 pub use key::Key;
 pub use location::{Section, find_root};
-pub use process::{Cancellation, Outcome, find_program, run, run_until};
+pub use process::{Cancellation, Limits, Outcome, find_program, run, run_within};
 pub use store::{Cache, Entry};

@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::child::Child;
@@ -75,6 +75,15 @@ impl Cancellation<'_> {
     }
 }
 
+/// What one run of a command may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// From its start. Passing it is a `Timeout` error.
+    pub time: Duration,
+    /// Resident in its own process, on Linux. Passing it is a `LimitExceeded` error.
+    pub memory_mib: u64,
+}
+
 /// How a command ended.
 #[derive(Debug)]
 pub struct Outcome {
@@ -133,46 +142,56 @@ pub fn find_program(name: &OsStr) -> Option<PathBuf> {
 /// A signal to the host's process group also ends the command. If the host lives on, so must its
 /// work, so the command is then started again.
 pub fn run(command: &mut Command, cancellation: Cancellation<'_>) -> Result<Outcome> {
-    run_until(command, cancellation, None)
+    run_within(command, cancellation, None)
 }
 
-/// [`run`], which kills the command at `deadline` and gives a `Timeout` error.
-pub fn run_until(
+/// [`run`], which kills a command that passes its `limits`.
+pub fn run_within(
     command: &mut Command,
     cancellation: Cancellation<'_>,
-    deadline: Option<Deadline>,
+    limits: Option<Limits>,
 ) -> Result<Outcome> {
     // The text is searched and hashed, so it must not follow the user's language.
     command.env("LC_ALL", "C");
     for _ in 0..MAX_RESTARTS {
-        let outcome = run_once(command, cancellation, deadline)?;
+        let outcome = run_once(command, cancellation, limits)?;
         if !outcome.was_ended_by(&GROUP_SIGNALS) {
             return Ok(outcome);
         }
         let restart = Deadline::after(RESTART_DELAY);
         cancellation.poll(|| restart.has_passed().then_some(()))?;
     }
-    run_once(command, cancellation, deadline)
+    run_once(command, cancellation, limits)
 }
 
 fn run_once(
     command: &Command,
     cancellation: Cancellation<'_>,
-    deadline: Option<Deadline>,
+    limits: Option<Limits>,
 ) -> Result<Outcome> {
     let cannot_run = |cause| Error::file("run", Path::new(command.get_program()), cause);
     // Not a pipe, which a child that the host forks meanwhile could keep open, and not on a disk,
     // which would lose the message that it is full.
     let mut log = unnamed::in_memory().map_err(cannot_run)?;
     let child = Child::start(command, &log).map_err(cannot_run)?;
-    let late = || error!(Timeout, "{} took too long", command.get_program().display());
-    let status = cancellation
-        .poll(|| {
-            child
-                .try_wait()
-                .map(Ok)
-                .or_else(|| deadline?.has_passed().then(|| Err(late())))
+    let started = Instant::now();
+    let excess = || {
+        let (Limits { time, memory_mib }, program) = (limits?, command.get_program().display());
+        if started.elapsed() > time {
+            return Some(error!(
+                Timeout,
+                "{program} took too long; the limit is {time:?}"
+            ));
+        }
+        (child.resident_mib()? > memory_mib).then(|| {
+            error!(
+                LimitExceeded,
+                "{program} took too much memory; the limit is {memory_mib} MiB"
+            )
         })
+    };
+    let status = cancellation
+        .poll(|| child.try_wait().map(Ok).or_else(|| excess().map(Err)))
         .and_then(|ended| ended)
         .inspect_err(|_| child.kill())?;
     let mut printed = Vec::new();
@@ -182,4 +201,33 @@ fn run_once(
         status: status.ok(),
         text: String::from_utf8_lossy(&printed).into_owned(),
     })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    #[test]
+    fn a_command_is_ended_at_either_limit() {
+        let outcome = |script: &str, time, memory_mib| {
+            let mut command = Command::new("/bin/sh");
+            let limits = Some(Limits { time, memory_mib });
+            let ran = run_within(command.args(["-c", script]), Cancellation::NEVER, limits);
+            ran.map(|ran| ran.text).map_err(|error| error.kind())
+        };
+        let doubling = "x=1; while [ ${#x} -lt 30000000 ]; do x=$x$x; done; while :; do :; done";
+        assert_eq!(
+            outcome(doubling, Duration::MAX, 16),
+            Err(ErrorKind::LimitExceeded)
+        );
+        assert_eq!(
+            outcome("exec sleep 600", Duration::ZERO, u64::MAX),
+            Err(ErrorKind::Timeout)
+        );
+        assert_eq!(
+            outcome("echo done", Duration::MAX, 1024),
+            Ok("done\n".to_owned())
+        );
+    }
 }

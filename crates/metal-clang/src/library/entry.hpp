@@ -108,12 +108,13 @@ struct given {
   __int128 whole[4];
   double real[4];
   bool is_whole;
+  bool is_for_others;  // Then it suits every constant, and comes after the rest.
 };
 constexpr given constants[] = {__CONSTANTS{-1, -1}};
 
 constexpr const given& find(int ordinal, int index) {
   const given* each = constants;
-  while (each->count && each->ordinal != ordinal && each->index != index) ++each;
+  while (each->count && !each->is_for_others && each->ordinal != ordinal && each->index != index) ++each;
   return *each;
 }
 
@@ -121,7 +122,7 @@ template <class T> constexpr bool suits(const given& value) {
   using E = make_scalar_t<T>;
   for (int i = 0; i < value.count && is_integral_v<T>; ++i)
     if (!value.is_whole || __int128(E(value.whole[i])) != value.whole[i]) return false;
-  return value.count == 0 || value.count == __shape_of<T>::size;
+  return value.count == 0 || value.is_for_others || value.count == __shape_of<T>::size;
 }
 
 // Calling this leaves a constant to be set at run time, which the importer refuses if it is read.
@@ -131,7 +132,7 @@ template <class T> constexpr auto function_constant(const given& value) {
   using E = make_scalar_t<T>;
   remove_addrspace_t<__remove_cv(T)> result{};
   if (value.count == 0) not_given();
-  for (int i = 0; i < value.count; ++i) {
+  for (int i = 0; i < (value.is_for_others ? __shape_of<T>::size : value.count); ++i) {
     E component = value.is_whole ? E(value.whole[i]) : E(value.real[i]);
     if constexpr (is_vector_v<T>) result[i] = component;
     else result = component;

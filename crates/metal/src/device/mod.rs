@@ -10,6 +10,6 @@ mod registry;
 #[cfg(test)]
 pub(crate) use backend::Backend;
 pub use backend::Limits;
-pub(crate) use backend::{Code, Pipeline, Program};
+pub(crate) use backend::{Code, IrBackend, Pipeline, Program};
 pub(crate) use memory::Memory;
 pub use registry::Device;

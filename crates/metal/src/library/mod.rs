@@ -5,20 +5,25 @@
 //! | `kernel` | one kernel with its constants, and a program for each kind of dispatch |
 //! | `slots` | what a launch binds, checked against the kernel's parameters |
 //! | `grid` | splits a grid whose last groups are short into launches of whole groups |
+//! | `compile_all` | many kernels at once, to find those that fail |
 //! | `constants` | function constants as text |
 
+mod compile_all;
 mod constants;
 mod grid;
 mod kernel;
 mod slots;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use bedplate_base::error::Result;
+use bedplate_base::blocking;
+use bedplate_base::error::{Result, bail};
+use bedplate_base::memory::{excerpt, try_collect, try_to_string};
 use bedplate_metal_clang::{Constant, Options};
 
-use crate::clang::ClangSource;
+use crate::clang::{ClangSource, ir_backend};
 use crate::container::read_source;
 use crate::device::Device;
 
@@ -52,6 +57,33 @@ impl Library {
     /// Type-checks every kernel in one run of clang, and reports all the errors that it finds.
     pub fn check(&self) -> Result<()> {
         self.0.check()
+    }
+
+    /// Compiles every kernel for `device`, or `only` those, and keeps none. The error names each
+    /// that fails. A function constant that is not given is 1.
+    pub fn compile_all(
+        &self,
+        only: Option<&[&str]>,
+        constants: Vec<Constant>,
+        device: &'static Device,
+    ) -> Result<()> {
+        const PURPOSE: &str = "compiling Metal source";
+        ir_backend(device)?;
+        let mut unseen: HashSet<&str> = only.into_iter().flatten().copied().collect();
+        let names = self
+            .kernel_names()
+            .filter(|name| only.is_none() || unseen.remove(name));
+        let names = try_collect(names.map(|name| try_to_string(name, PURPOSE)), PURPOSE)?;
+        if let Some(name) = unseen.into_iter().min() {
+            bail!(NotFound, "the library has no kernel `{}`", excerpt(name));
+        }
+        let job = compile_all::Job {
+            source: Arc::clone(&self.0),
+            names,
+            constants,
+            device,
+        };
+        blocking::run(move || job.run())
     }
 
     /// Compiles the kernel `name` for `device`, with these values of its function constants.
