@@ -8,7 +8,7 @@ use bedplate_metal_language::ir::{Address, Atomic, AtomicOperation};
 use bedplate_metal_language::operands::operands_of_atomic;
 
 use crate::access::{Bounds, byte_offset};
-use crate::fault::{Outcome, Use, require_initialised};
+use crate::fault::{Outcome, Use};
 use crate::machine::Machine;
 use crate::origin::{Origin, Site};
 use crate::row::Input;
@@ -20,14 +20,15 @@ impl Machine<'_> {
     pub(super) fn atomic(&mut self, step: usize, atomic: &Atomic) -> Outcome {
         let (threads, target) = (self.active.list(), atomic.address.memory);
         let input = |operand| Input::of(operand, &self.rows);
-        require_initialised(
+        self.faults.require_initialised(
             input(atomic.address.index),
             threads,
             step,
             Use::Address(target),
         )?;
         for operand in operands_of_atomic(&mut { *atomic }) {
-            require_initialised(input(*operand), threads, step, Use::Stored(target))?;
+            self.faults
+                .require_initialised(input(*operand), threads, step, Use::Stored(target))?;
         }
         let _turn = lock(TURN.get_or_init(Mutex::default));
         for &thread in threads {
@@ -47,9 +48,17 @@ impl Machine<'_> {
                     Site::new(step, thread),
                 )
             };
-            let (shared, own) = (access(atomic.address)?, access(atomic.old)?);
+            let (shared, own) = (access(atomic.address), access(atomic.old)?);
+            let shared = match shared {
+                Ok(shared) => shared,
+                Err(fault) => {
+                    self.faults.report(fault)?;
+                    self.memories[own.memory.0 as usize].write(own, (0, Origin::UNWRITTEN));
+                    continue;
+                }
+            };
             let memory = &mut self.memories[target.0 as usize];
-            let (old, origin) = memory.read_atomically(shared);
+            let (old, origin) = memory.read(shared);
             let new = match atomic.operation {
                 AtomicOperation::Load => None,
                 AtomicOperation::Exchange(new) => Some((value(new), Origin::INITIALISED)),
@@ -62,9 +71,9 @@ impl Machine<'_> {
                 }
             };
             if let Some(new) = new {
-                memory.write_atomically(shared, new);
+                memory.write(shared, new);
             }
-            self.memories[own.memory.0 as usize].write(own, (old, origin), &mut self.clock)?;
+            self.memories[own.memory.0 as usize].write(own, (old, origin));
         }
         Ok(())
     }

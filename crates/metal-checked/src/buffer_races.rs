@@ -4,12 +4,14 @@
 //! SIMD group. Writes race if their values differ, unless the later thread had written the earlier
 //! value too: TVM often has every lane compute and store the same thing.
 
-use std::collections::HashMap;
+use std::mem;
 
-use bedplate_base::memory::try_grow_map;
+use bedplate_base::error::Result;
+use bedplate_base::memory::try_repeat;
 
-use crate::access::Access;
+use crate::access::{Access, Accesses};
 use crate::fault::{Cause, Outcome, fault, race};
+use crate::fault_log::FaultLog;
 use crate::grid::SIMD_WIDTH;
 use crate::origin::Site;
 use crate::races::{Clock, Conflict, Event, same_simd_group};
@@ -19,13 +21,24 @@ const MAX_CELLS: usize = 1 << 16;
 
 /// What one group has done to one buffer.
 pub struct BufferHistory {
-    /// No access splits a cell.
-    cell_bytes: usize,
-    /// By offset.
-    cells: HashMap<usize, History>,
+    /// No access splits a cell, which holds `1 << shift` bytes.
+    shift: u32,
+    /// A hash table of a power of two slots, at most half full. Unlike the standard one it keeps
+    /// neighbouring cells together, and costs nothing to clear.
+    slots: Vec<Slot>,
+    count: usize,
+    /// Slots of other generations are free.
+    generation: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    generation: u64,
+    cell: usize,
+    history: History,
+}
+
+#[derive(Clone, Copy, Default)]
 struct History {
     reads: Latest,
     /// The writes of `value`. The two masks say which SIMD groups and lanes made them.
@@ -36,10 +49,11 @@ struct History {
 }
 
 /// The last access, and the last from another SIMD group than that one's.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Latest([Event; 2]);
 
 impl Latest {
+    #[inline(always)]
     fn record(&mut self, access: Event) {
         if !same_simd_group(self.0[0].site.thread(), access.site.thread()) {
             self.0[1] = self.0[0];
@@ -48,6 +62,7 @@ impl Latest {
     }
 
     /// Fails if one is from outside the SIMD group of `thread`, with no barrier since.
+    #[inline(always)]
     fn require_local(&self, thread: usize, wrote: bool, clock: &Clock) -> Result<(), Conflict> {
         let conflicts = |access: &Event| {
             clock.is_recent(*access) && !same_simd_group(access.site.thread(), thread)
@@ -58,6 +73,7 @@ impl Latest {
 }
 
 impl History {
+    #[inline(always)]
     fn read(&mut self, site: Site, clock: &Clock) -> Result<(), Conflict> {
         if self.writing_groups & group_bit(site) == 0 {
             self.writes.require_local(site.thread(), true, clock)?;
@@ -66,6 +82,7 @@ impl History {
         Ok(())
     }
 
+    #[inline(always)]
     fn write(&mut self, site: Site, value: u32, clock: &Clock) -> Result<(), Conflict> {
         let (thread, last) = (site.thread(), self.writes.0[0]);
         if !clock.is_recent(last) || value != self.value {
@@ -98,41 +115,105 @@ fn lane_bit(site: Site) -> u32 {
 impl BufferHistory {
     pub fn new(cell_bytes: u32) -> Self {
         Self {
-            cell_bytes: cell_bytes as usize,
-            cells: HashMap::new(),
+            shift: cell_bytes.ilog2(),
+            slots: Vec::new(),
+            count: 0,
+            generation: 1,
         }
     }
 
     pub fn clear(&mut self) {
-        self.cells.clear();
+        self.generation += 1;
+        self.count = 0;
     }
 
-    pub fn read(&mut self, access: Access, clock: &Clock) -> Outcome {
-        (0..access.size)
-            .step_by(self.cell_bytes)
-            .try_for_each(|byte| {
-                let read = self.cell(access, byte)?.read(access.site, clock);
-                read.map_err(|conflict| race(access, false, conflict))
-            })
-    }
-
-    pub fn write(&mut self, access: Access, bits: u64, clock: &Clock) -> Outcome {
-        let mask = u32::MAX >> (32 - 8 * self.cell_bytes);
-        (0..access.size)
-            .step_by(self.cell_bytes)
-            .try_for_each(|byte| {
-                let value = (bits >> (8 * byte)) as u32 & mask;
-                let written = self.cell(access, byte)?.write(access.site, value, clock);
-                written.map_err(|conflict| race(access, true, conflict))
-            })
-    }
-
-    fn cell(&mut self, access: Access, byte: usize) -> Outcome<&mut History> {
-        if self.cells.len() == MAX_CELLS {
-            self.clear();
+    pub fn read(&mut self, accesses: &Accesses, clock: &Clock, faults: &FaultLog) -> Outcome {
+        for access in accesses.iter() {
+            for part in 0..access.size >> self.shift {
+                let (history, _) = self.cell(access, part)?;
+                if let Err(conflict) = history.read(access.site, clock) {
+                    faults.report(race(access, false, conflict))?;
+                }
+            }
         }
-        try_grow_map(&mut self.cells, 1, "finding races")
-            .map_err(|error| fault(access.site, Cause::OutOfMemory(error)))?;
-        Ok(self.cells.entry(access.offset + byte).or_default())
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        access: Access,
+        bits: u64,
+        clock: &Clock,
+        faults: &FaultLog,
+    ) -> Outcome {
+        let (site, cell_bits) = (access.site, 8 << self.shift);
+        for part in 0..access.size >> self.shift {
+            let value = (bits >> (part * cell_bits)) as u32 & (u32::MAX >> (32 - cell_bits));
+            let (history, is_new) = self.cell(access, part)?;
+            if is_new {
+                (history.writes.0[0], history.value) = (clock.stamp(site), value);
+                (history.writing_groups, history.writing_lanes) = (group_bit(site), lane_bit(site));
+            } else if let Err(conflict) = history.write(site, value, clock) {
+                faults.report(race(access, true, conflict))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The history of one cell of `access`, and whether this is the first access to that cell.
+    #[inline(always)]
+    fn cell(&mut self, access: Access, part: usize) -> Outcome<(&mut History, bool)> {
+        if 2 * self.count == self.slots.len() {
+            self.make_room()
+                .map_err(|error| fault(access.site, Cause::OutOfMemory(error)))?;
+        }
+        let (cell, generation) = ((access.offset >> self.shift) + part, self.generation);
+        let index = self.find(cell);
+        let slot = &mut self.slots[index];
+        let is_new = slot.generation != generation;
+        if is_new {
+            self.count += 1;
+            *slot = Slot {
+                generation,
+                cell,
+                history: History::default(),
+            };
+        }
+        Ok((&mut slot.history, is_new))
+    }
+
+    /// The slot that holds `cell`, or the free one that would.
+    #[inline(always)]
+    fn find(&self, cell: usize) -> usize {
+        const NEIGHBOURS: usize = 16;
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let hash = ((cell / NEIGHBOURS) as u64).wrapping_mul(GOLDEN_RATIO);
+        let mut index =
+            (((hash >> 32) * self.slots.len() as u64) >> 32) as usize + cell % NEIGHBOURS;
+        loop {
+            index &= self.slots.len() - 1;
+            let slot = &self.slots[index];
+            if slot.generation != self.generation || slot.cell == cell {
+                return index;
+            }
+            index += NEIGHBOURS + 1;
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self) -> Result<()> {
+        if self.count == MAX_CELLS {
+            self.clear();
+            return Ok(());
+        }
+        let larger = try_repeat(Slot::default(), 256.max(4 * self.count), "finding races")?;
+        for slot in mem::replace(&mut self.slots, larger) {
+            if slot.generation == self.generation {
+                let index = self.find(slot.cell);
+                self.slots[index] = slot;
+            }
+        }
+        Ok(())
     }
 }

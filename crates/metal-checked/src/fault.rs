@@ -8,7 +8,6 @@ use crate::access::{Access, Bounds};
 use crate::grid::position_in;
 use crate::origin::Site;
 use crate::races::Conflict;
-use crate::row::Input;
 use crate::steps::{Bytecode, Step};
 use crate::threads::ThreadSet;
 
@@ -72,23 +71,6 @@ pub fn race(access: Access, writes: bool, conflict: Conflict) -> Box<Fault> {
             conflict,
         },
     )
-}
-
-/// Fails if `input` is uninitialised in any of `threads`.
-#[inline]
-pub fn require_initialised(input: Input, threads: &[usize], step: usize, purpose: Use) -> Outcome {
-    let Some(origins) = input.origins else {
-        return Ok(());
-    };
-    threads
-        .iter()
-        .try_for_each(|&thread| match origins[thread].site() {
-            Some(source) => Err(fault(
-                Site::new(step, thread),
-                Cause::Uninitialised(source, purpose),
-            )),
-            None => Ok(()),
-        })
 }
 
 impl Bounds {

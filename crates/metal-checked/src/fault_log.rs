@@ -6,8 +6,10 @@ use std::collections::hash_map::Entry;
 
 use bedplate_metal_language::Finding;
 
-use crate::fault::{Fault, Outcome, Signature};
+use crate::fault::{Cause, Fault, Outcome, Signature, Use, fault};
+use crate::origin::Site;
 use crate::policy::KernelPolicy;
+use crate::row::Input;
 use crate::steps::Bytecode;
 
 /// A group is given up after this many faults that count. A loop whose end depends on a bad value
@@ -67,6 +69,27 @@ impl<'a> FaultLog<'a> {
         state.faults_in_group += u64::from(counts);
         if counts && (self.policy.stops_at_first() || state.faults_in_group > MAX_FAULTS_IN_GROUP) {
             return Err(fault);
+        }
+        Ok(())
+    }
+
+    /// Reports each of `threads` in which `input` is uninitialised.
+    #[inline]
+    pub fn require_initialised(
+        &self,
+        input: Input,
+        threads: &[usize],
+        step: usize,
+        purpose: Use,
+    ) -> Outcome {
+        let Some(origins) = input.origins else {
+            return Ok(());
+        };
+        for &thread in threads {
+            if let Some(source) = origins[thread].site() {
+                let cause = Cause::Uninitialised(source, purpose);
+                self.report(fault(Site::new(step, thread), cause))?;
+            }
         }
         Ok(())
     }

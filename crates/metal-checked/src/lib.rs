@@ -4,7 +4,9 @@
 //! divergent barriers. It has no unsafe code, so any kernel may be run with any arguments.
 //!
 //! One threadgroup runs at a time on each worker. Each step is done for all of the group's active
-//! threads at once, so that they share the cost of decoding it.
+//! threads at once, so that they share the cost of decoding it. Arithmetic is done once if the
+//! operands are the same in every thread, and otherwise in loops that vectorise. A step's addresses
+//! are checked together, and one by one only if that fails.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -12,10 +14,10 @@
 //! | `translate`, `steps` | flatten the IR into bytecode |
 //! | `machine` | the state of one threadgroup, and its control flow |
 //! | `arithmetic`, `simd`, `load_store`, `matrix_ops`, `atomics` | the other steps |
-//! | `row`, `memory`, `access`, `matrices` | registers, memories and SIMD-group matrices |
+//! | `row`, `memory`, `cells`, `access`, `matrices` | registers, memories and SIMD-group matrices |
 //! | `threads`, `grid` | sets and positions of threads |
 //! | `origin` | tracks uninitialised values |
-//! | `races`, `buffer_races` | find races on threadgroup memory and on buffers |
+//! | `races`, `threadgroup_races`, `buffer_races` | find races on threadgroup memory and on buffers |
 //! | `fault`, `fault_log` | the faults and their reports, and those that a launch has met |
 //! | `policy` | which faults count, and what they do to a launch |
 //!
@@ -43,6 +45,7 @@ mod access;
 mod arithmetic;
 mod atomics;
 mod buffer_races;
+mod cells;
 mod fault;
 mod fault_log;
 mod grid;
@@ -58,6 +61,7 @@ mod races;
 mod row;
 mod simd;
 mod steps;
+mod threadgroup_races;
 mod threads;
 mod translate;
 
@@ -66,3 +70,12 @@ mod tests;
 
 pub use policy::{KernelPolicy, Policy};
 pub use program::Program;
+
+/// Tests turn the fast ways of accessing memory off, to compare them with the general ones.
+#[inline(always)]
+fn takes_shortcuts() -> bool {
+    #[cfg(test)]
+    return tests::shortcuts::TAKES_SHORTCUTS.get();
+    #[cfg(not(test))]
+    true
+}

@@ -1,147 +1,201 @@
 //! Loads and stores by all the active threads.
 
+use std::ops::Range;
+
 use bedplate_metal_language::ir::{Address, MemoryId, Operand, Scalar};
 
-use crate::access::{Bounds, byte_offset};
-use crate::fault::{Outcome, Use, require_initialised};
+use crate::access::{Access, Accesses, Bounds, byte_offset};
+use crate::fault::{Outcome, Use};
+use crate::fault_log::FaultLog;
 use crate::machine::Machine;
-use crate::memory::{Cell, Memory};
-use crate::origin::Site;
-use crate::row::{Bits, Input};
+use crate::memory::Memory;
+use crate::origin::{Origin, Site};
+use crate::races::Clock;
+use crate::row::{Input, Row};
 
-/// Runs `$body` with `$size` and `$index_type` as constants in the common cases.
-macro_rules! with_common_shapes {
-    ($size:ident, $index_type:ident, $body:expr) => {
-        match ($size, $index_type) {
-            (4, Scalar::I32) => {
-                let ($size, $index_type) = (4, Scalar::I32);
-                $body
-            }
-            (2, Scalar::I32) => {
-                let ($size, $index_type) = (2, Scalar::I32);
-                $body
-            }
-            _ => $body,
-        }
-    };
+/// The accesses of one step to one memory, on their way from addresses to values.
+pub struct Transfer<'a, 'm> {
+    pub memory: &'a mut Memory<'m>,
+    pub clock: &'a mut Clock,
+    pub faults: &'a FaultLog<'m>,
+    pub bounds: Bounds,
+    pub step: usize,
+    /// Who makes each access.
+    pub threads: &'a [usize],
+    /// The bytes that they cover and their offsets, if they have all been found sound.
+    pub checked: Option<(Range<usize>, &'a [u32])>,
 }
 
-/// Each thread's cell, in the common case that all use the same element of their own arrays.
-fn private_cells<'a>(
-    memory: &'a mut Memory,
-    bounds: Bounds,
-    address: Address,
-    index: Input,
-    site: Site,
-) -> Outcome<Option<&'a mut [Cell]>> {
-    let (Memory::Thread(cells), Bits::Uniform(bits)) = (memory, index.bits) else {
-        return Ok(None);
-    };
-    let access = bounds.check(byte_offset(address, index.scalar, bits), site)?;
-    Ok(cells.copies_of(access))
+impl<'a> Transfer<'a, '_> {
+    /// Reads into `values`, in order. `offset_of` is for accesses that have not been checked.
+    #[inline(always)]
+    pub fn read(mut self, values: &mut Row, offset_of: impl Fn(usize) -> i64) -> Outcome {
+        match self.all() {
+            Some(all) => self
+                .memory
+                .read_all(&all, (values, 0), self.clock, self.faults),
+            None => self.read_each(values, &offset_of),
+        }
+    }
+
+    #[cold]
+    fn read_each(&mut self, values: &mut Row, offset_of: &dyn Fn(usize) -> i64) -> Outcome {
+        for (place, &thread) in self.threads.iter().enumerate() {
+            values.origins[place] = Origin::INITIALISED;
+            match self.one(place, offset_of(place))? {
+                Some(one) => {
+                    self.memory
+                        .read_all(&one, (values, place), self.clock, self.faults)?
+                }
+                None => values.set(place, (0, Origin::at(Site::new(self.step, thread)))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes `values`, in order. `offset_of` is for accesses that have not been checked.
+    #[inline(always)]
+    pub fn write(mut self, values: Input, offset_of: impl Fn(usize) -> i64) -> Outcome {
+        if let Some(all) = self.all() {
+            return self.memory.write_all(&all, values, self.clock, self.faults);
+        }
+        for place in 0..self.threads.len() {
+            if let Some(one) = self.one(place, offset_of(place))? {
+                let value = values.part(place..place + 1);
+                self.memory
+                    .write_all(&one, value, self.clock, self.faults)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn all(&self) -> Option<Accesses<'a>> {
+        let (span, offsets) = self.checked.clone().filter(|_| crate::takes_shortcuts())?;
+        Some(Accesses {
+            memory: self.bounds.memory,
+            step: self.step,
+            size: self.bounds.size,
+            threads: self.threads,
+            base: 0,
+            offsets,
+            span,
+        })
+    }
+
+    /// `None` if it is faulty, and the launch goes on.
+    fn one(&mut self, place: usize, offset: i64) -> Outcome<Option<Accesses<'a>>> {
+        let thread = &self.threads[place..=place];
+        match self.bounds.check(offset, Site::new(self.step, thread[0])) {
+            Ok(access) => Ok(Some(Accesses::one(access, thread))),
+            Err(fault) => self.faults.report(fault).map(|()| None),
+        }
+    }
+}
+
+/// The access that the first of the threads makes, if all have the same address and it is sound.
+#[inline(always)]
+fn common_access(bounds: Bounds, address: Address, index: Input, site: Site) -> Option<Access> {
+    let offset = byte_offset(address, index.scalar, index.uniform?);
+    let access = bounds.check(offset, site).ok();
+    access.filter(|_| crate::takes_shortcuts())
 }
 
 impl Machine<'_> {
     /// Reads into `self.result`.
     pub(super) fn load(&mut self, step: usize, address: Address) -> Outcome {
-        let index = Input::of(address.index, &self.rows);
-        require_initialised(
-            index,
-            self.active.list(),
-            step,
-            Use::Address(address.memory),
-        )?;
-        let memory = &mut self.memories[address.memory.0 as usize];
-        let scalar = self.result.scalar;
+        let (index, threads) = (Input::of(address.index, &self.rows), self.active.list());
+        self.faults
+            .require_initialised(index, threads, step, Use::Address(address.memory))?;
+        let (memory, result) = (
+            &mut self.memories[address.memory.0 as usize],
+            &mut self.result,
+        );
         let bounds = Bounds {
             memory: address.memory,
             length: memory.length(),
-            size: scalar.bytes() as usize,
+            size: result.scalar.bytes() as usize,
             writes: false,
         };
-        let mut threads = self.active.list();
-        let is_uniform = matches!(
-            (&*memory, index.bits),
-            (
-                Memory::Buffer(_, None) | Memory::ReadOnly(_),
-                Bits::Uniform(_)
-            )
-        );
-        if is_uniform {
-            threads = &threads[..1];
-        }
-        if let Some(cells) =
-            private_cells(memory, bounds, address, index, Site::new(step, threads[0]))?
-        {
-            self.result.set_each(threads, |thread| {
-                let Cell { bits, origin } = cells[thread];
-                (bits.into(), origin.read_at(Site::new(step, thread)))
-            });
-        } else {
-            let (size, index_type) = (bounds.size, index.scalar);
-            with_common_shapes!(size, index_type, {
-                for &thread in threads {
-                    let offset = byte_offset(address, index_type, index.get(thread));
-                    let access =
-                        Bounds { size, ..bounds }.check(offset, Site::new(step, thread))?;
-                    self.result.set(thread, memory.read(access, &self.clock)?);
+        let common = common_access(bounds, address, index, Site::new(step, threads[0]));
+        match (memory, common) {
+            (Memory::Thread(cells), Some(access)) => {
+                cells.read_own(access, self.active.span(), result);
+            }
+            (memory @ (Memory::Buffer(_, None) | Memory::ReadOnly(_)), Some(access)) => {
+                result.uniform = Some(memory.read(access).0);
+            }
+            (memory, _) => {
+                let indices = index.packed(&self.active, &mut self.spares[0]);
+                let offsets = &mut self.offsets[..threads.len()];
+                let span = bounds.check_all(address, indices, offsets);
+                let transfer = Transfer {
+                    memory,
+                    clock: &mut self.clock,
+                    faults: &self.faults,
+                    bounds,
+                    step,
+                    threads,
+                    checked: span.map(|span| (span, &*offsets)),
+                };
+                transfer.read(result, |place| {
+                    byte_offset(address, index.scalar, index.get(threads[place]))
+                })?;
+                if common.is_some() && !result.may_be_uninitialised {
+                    result.uniform = Some(result.input().get(0));
+                } else {
+                    result.unpack(&self.active);
                 }
-            });
-        }
-        if scalar == Scalar::Bool {
-            for &thread in threads {
-                self.result.bits[thread] = self.result.bits[thread].min(1);
             }
         }
-        self.result.uniform = is_uniform.then(|| self.result.bits[threads[0]]);
+        if result.scalar == Scalar::Bool {
+            result.uniform = result.uniform.map(|bits| bits.min(1));
+            let words = &mut result.low[self.active.span()];
+            words.iter_mut().for_each(|word| *word = 1.min(*word));
+        }
         Ok(())
     }
 
     pub(super) fn store(&mut self, step: usize, address: Address, value: Operand) -> Outcome {
-        let [index, value] = [address.index, value].map(|operand| Input::of(operand, &self.rows));
-        let threads = self.active.list();
-        require_initialised(index, threads, step, Use::Address(address.memory))?;
+        let (index, threads) = (Input::of(address.index, &self.rows), self.active.list());
+        self.faults
+            .require_initialised(index, threads, step, Use::Address(address.memory))?;
+        let [first_spare, second_spare, _] = &mut self.spares;
+        let values = Input::of(value, &self.rows).packed(&self.active, first_spare);
         let memory = &mut self.memories[address.memory.0 as usize];
         let bounds = Bounds {
             memory: address.memory,
             length: memory.length(),
-            size: value.scalar.bytes() as usize,
+            size: values.scalar.bytes() as usize,
             writes: true,
         };
-        if let Some(cells) =
-            private_cells(memory, bounds, address, index, Site::new(step, threads[0]))?
+        if let Memory::Thread(cells) = memory
+            && self.active.is_consecutive()
+            && let Some(access) = common_access(bounds, address, index, Site::new(step, threads[0]))
         {
-            for &thread in threads {
-                let (bits, origin) = (value.get(thread) as u32, value.origin(thread));
-                cells[thread] = Cell { bits, origin };
-            }
+            cells.write_own(access, self.active.span(), values);
             return Ok(());
         }
-        let (size, index_type) = (bounds.size, index.scalar);
-        with_common_shapes!(size, index_type, {
-            for &thread in threads {
-                let offset = byte_offset(address, index_type, index.get(thread));
-                let access = Bounds { size, ..bounds }.check(offset, Site::new(step, thread))?;
-                memory.write(
-                    access,
-                    (value.get(thread), value.origin(thread)),
-                    &mut self.clock,
-                )?;
-            }
-        });
-        Ok(())
+        let indices = index.packed(&self.active, second_spare);
+        let offsets = &mut self.offsets[..threads.len()];
+        let span = bounds.check_all(address, indices, offsets);
+        let transfer = Transfer {
+            memory,
+            clock: &mut self.clock,
+            faults: &self.faults,
+            bounds,
+            step,
+            threads,
+            checked: span.map(|span| (span, &*offsets)),
+        };
+        transfer.write(values, |place| {
+            byte_offset(address, index.scalar, index.get(threads[place]))
+        })
     }
 
     pub(super) fn undef_memory(&mut self, memory: MemoryId) {
         if let Memory::Thread(cells) = &mut self.memories[memory.0 as usize] {
-            if *self.active.set() == self.all {
-                cells.cells.fill(Cell::UNWRITTEN);
-            } else {
-                self.active
-                    .list()
-                    .iter()
-                    .for_each(|&thread| cells.undef(thread));
-            }
+            cells.undef_own(&self.active);
         }
     }
 }

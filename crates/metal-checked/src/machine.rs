@@ -1,20 +1,20 @@
 //! Runs the steps of one threadgroup after another.
 
-use std::mem;
-
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_collect, try_vec};
 use bedplate_metal_language::Launch;
 use bedplate_metal_language::ir::{BarrierScope, Builtin, Operand, Operation, Register};
 
-use crate::arithmetic::Arithmetic;
-use crate::fault::{Cause, Outcome, Use, fault, require_initialised};
+use crate::arithmetic::{Arithmetic, uniform_result};
+use crate::fault::{Cause, Outcome, Use, fault};
+use crate::fault_log::FaultLog;
 use crate::grid::position_in;
-use crate::matrices::Matrices;
-use crate::memory::{Cell, Memory};
+use crate::matrices::{ELEMENTS, Matrices};
+use crate::memory::Memory;
 use crate::origin::{Origin, Site};
+use crate::policy::KernelPolicy;
 use crate::races::Clock;
-use crate::row::{Bits, Input, Row};
+use crate::row::{Input, Row};
 use crate::simd;
 use crate::steps::{Bytecode, Step};
 use crate::threads::{Active, ThreadSet};
@@ -25,6 +25,13 @@ pub struct Machine<'a> {
     pub(super) rows: Vec<Row>,
     /// Where each operation computes, before its target takes the values.
     pub(super) result: Row,
+    /// Room for operands that are not in the form that a loop wants.
+    pub(super) spares: [Row; 3],
+    /// A matrix's elements, on their way from or to memory.
+    pub(super) tile: Row,
+    /// Room for the addresses of one step.
+    pub(super) offsets: Vec<u32>,
+    pub(super) faults: FaultLog<'a>,
     pub(super) memories: Vec<Memory<'a>>,
     pub(super) matrices: Matrices,
     pub(super) clock: Clock,
@@ -37,16 +44,18 @@ pub struct Machine<'a> {
     group: [u32; 3],
     group_count: [u32; 3],
     group_size: [u32; 3],
-    thread_positions: Vec<[u32; 3]>,
+    /// For each axis, each thread's position along it.
+    thread_positions: [Vec<u32>; 3],
 }
 
 struct Construct {
-    waiting: ThreadSet,
+    /// `None` while no thread has had to wait, which is all that most constructs see.
+    waiting: Option<ThreadSet>,
     resume: usize,
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(code: &'a Bytecode, launch: &Launch<'a>) -> Result<Self> {
+    pub fn new(code: &'a Bytecode, launch: &Launch<'a>, policy: &'a KernelPolicy) -> Result<Self> {
         let threads = launch.threads.iter().product::<u32>() as usize;
         let mut rows = try_vec(code.row_count, "the variables of a threadgroup")?;
         for _ in 0..code.row_count {
@@ -61,6 +70,10 @@ impl<'a> Machine<'a> {
             code,
             rows,
             result: Row::new(threads)?,
+            spares: [Row::new(threads)?, Row::new(threads)?, Row::new(threads)?],
+            tile: Row::new(ELEMENTS)?,
+            offsets: vec![0; threads.max(ELEMENTS)],
+            faults: FaultLog::new(code, policy),
             memories: try_collect(memories, "the arrays of a threadgroup")?,
             matrices: Matrices::new(&code.kernel, threads)?,
             clock: Clock::new(),
@@ -71,9 +84,10 @@ impl<'a> Machine<'a> {
             group: [0; 3],
             group_count: launch.groups,
             group_size: launch.threads,
-            thread_positions: (0..threads)
-                .map(|thread| position_in(launch.threads, thread))
-                .collect(),
+            thread_positions: [0, 1, 2].map(|axis| {
+                let position = |thread| position_in(launch.threads, thread)[axis];
+                (0..threads).map(position).collect()
+            }),
         })
     }
 
@@ -87,7 +101,7 @@ impl<'a> Machine<'a> {
         self.matrices.undef();
         for memory in &mut self.memories {
             match memory {
-                Memory::Threadgroup(cells, _) => cells.cells.fill(Cell::UNWRITTEN),
+                Memory::Threadgroup(cells, _) => cells.undef(),
                 Memory::Buffer(_, Some(history)) => history.clear(),
                 _ => {}
             }
@@ -95,7 +109,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs up to `steps` more steps, and says whether the group has ended. It cannot go on after
-    /// a fault.
+    /// it has failed.
     pub fn advance(&mut self, steps: usize) -> Outcome<bool> {
         let mut next = self.next;
         for _ in 0..steps {
@@ -103,7 +117,7 @@ impl<'a> Machine<'a> {
                 return Ok(true);
             }
             next = self.step(next)?;
-            if self.active.list().is_empty() {
+            if self.active.is_empty() {
                 next = self.innermost().resume;
             }
         }
@@ -118,6 +132,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Gives the step that follows, if any thread is still active.
+    #[inline(always)]
     fn step(&mut self, step: usize) -> Outcome<usize> {
         let code = self.code;
         match code.steps[step] {
@@ -128,44 +143,51 @@ impl<'a> Machine<'a> {
                 declares,
             } => {
                 self.result.begin(scalar);
-                self.compute(step, operation)?;
+                match uniform_result(operation, scalar, &self.rows) {
+                    Some(bits) => self.result.uniform = Some(bits),
+                    None => self.compute(step, operation)?,
+                }
                 self.commit(target, declares);
             }
             Step::UndefRegister { target, variable } => {
                 self.result
                     .begin(code.kernel.registers[variable.0 as usize].scalar);
+                self.result.fill(self.active.span(), 0);
                 self.result.origins.fill(Origin::INITIALISED);
                 for &thread in self.active.list() {
-                    self.result
-                        .set(thread, (0, Origin::at(Site::new(step, thread))));
+                    self.result.origins[thread] = Origin::at(Site::new(step, thread));
                 }
+                self.result.may_be_uninitialised = true;
                 self.commit(target, true);
             }
             Step::UndefMemory(memory) => self.undef_memory(memory),
             Step::Store(address, value) => self.store(step, address, value)?,
             Step::Barrier(BarrierScope::Threadgroup) => self.threadgroup_barrier(step)?,
-            Step::Barrier(BarrierScope::SimdGroup) => {
-                self.clock.simdgroup_barrier(self.active.set(), &self.all)
-            }
+            Step::Barrier(BarrierScope::SimdGroup) => self.simdgroup_barrier(),
             Step::Matrix(ref action) => self.matrix_action(step, action)?,
             Step::Atomic(ref atomic) => self.atomic(step, atomic)?,
             Step::Open { resume } => self.constructs.push(Construct {
-                waiting: ThreadSet::default(),
+                waiting: None,
                 resume,
             }),
-            Step::Test(condition) => self.test(step, condition)?,
+            Step::Test(condition) => return self.test(step, condition),
             Step::Else { resume } => {
-                let waiting = *self.active.set();
-                let earlier = mem::replace(self.innermost(), Construct { waiting, resume });
-                self.active.replace(earlier.waiting);
+                let active = *self.active.set();
+                let construct = self.innermost();
+                construct.resume = resume;
+                let Some(waiting) = construct.waiting else {
+                    return Ok(resume);
+                };
+                construct.waiting = Some(active);
+                self.active.replace(waiting);
             }
             Step::Repeat { start } => return Ok(start),
-            Step::Break { depth } => self.suspend(depth, *self.active.set()),
+            Step::Break { depth } => return Ok(self.leave(depth, step)),
             Step::Close => {
-                if let Some(closed) = self.constructs.pop() {
-                    self.active
-                        .replace(self.active.set().union(&closed.waiting));
+                if let Some(waiting) = &self.constructs[self.constructs.len() - 1].waiting {
+                    self.active.replace(self.active.set().union(waiting));
                 }
+                self.constructs.truncate(self.constructs.len() - 1);
             }
         }
         Ok(step + 1)
@@ -175,6 +197,7 @@ impl<'a> Machine<'a> {
         let input = |operand| Input::of(operand, &self.rows);
         let arithmetic = Arithmetic {
             result: &mut self.result,
+            spares: &mut self.spares,
             span: self.active.span(),
         };
         match *operation {
@@ -195,7 +218,7 @@ impl<'a> Machine<'a> {
                 simd::shuffle(
                     &mut self.result,
                     step,
-                    &self.active,
+                    (&self.active, self.thread_positions[0].len()),
                     kind,
                     input(value),
                     input(amount),
@@ -220,13 +243,12 @@ impl<'a> Machine<'a> {
             Builtin::GroupSize(axis) => self.group_size[axis as usize],
             Builtin::ThreadPosition(axis) if self.group_size[axis as usize] == 1 => 0,
             Builtin::ThreadPosition(axis) => {
-                for (bits, position) in self.result.bits.iter_mut().zip(&self.thread_positions) {
-                    *bits = position[axis as usize].into();
-                }
+                let positions = &self.thread_positions[axis as usize];
+                self.result.low.copy_from_slice(positions);
                 return;
             }
             Builtin::ThreadIndex => {
-                for (bits, thread) in self.result.bits.iter_mut().zip(0..) {
+                for (bits, thread) in self.result.low.iter_mut().zip(0..) {
                     *bits = thread;
                 }
                 return;
@@ -235,53 +257,91 @@ impl<'a> Machine<'a> {
         self.result.uniform = Some(uniform.into());
     }
 
+    #[inline(always)]
     fn commit(&mut self, target: Register, declares: bool) {
         let row = &mut self.rows[target.0 as usize];
         let writers = self.active.list().len();
         if declares || writers == row.declaring_threads {
-            mem::swap(row, &mut self.result);
+            row.take(&mut self.result);
             row.declaring_threads = writers;
         } else {
-            row.merge(&self.result, &self.active);
+            row.merge(&mut self.result, &self.active);
         }
     }
 
-    fn test(&mut self, step: usize, condition: Operand) -> Outcome {
+    /// Gives the step that follows.
+    #[inline(always)]
+    fn test(&mut self, step: usize, condition: Operand) -> Outcome<usize> {
         let condition = Input::of(condition, &self.rows);
-        require_initialised(condition, self.active.list(), step, Use::Branch)?;
-        let mut failing = ThreadSet::default();
-        match condition.bits {
-            Bits::Uniform(0) => failing = *self.active.set(),
-            Bits::Uniform(_) => return Ok(()),
-            Bits::PerThread(bits) => {
-                let threads = self
-                    .active
-                    .list()
-                    .iter()
-                    .filter(|&&thread| bits[thread] == 0);
-                threads.for_each(|&thread| failing.insert(thread));
+        self.faults
+            .require_initialised(condition, self.active.list(), step, Use::Branch)?;
+        let depth = self.constructs.len() - 1;
+        let passes = match condition.uniform {
+            Some(bits) => bits != 0,
+            None => {
+                let failing = self.active.with_zero(condition.low);
+                if failing.is_empty() || failing == *self.active.set() {
+                    failing.is_empty()
+                } else {
+                    self.suspend(depth, failing);
+                    true
+                }
             }
+        };
+        if passes {
+            return Ok(step + 1);
         }
-        self.suspend(self.constructs.len() - 1, failing);
-        Ok(())
+        // All go the same way, so they can jump instead of waiting.
+        let construct = &mut self.constructs[depth];
+        let mut next = construct.resume;
+        if let Step::Else { resume } = self.code.steps[next] {
+            (construct.resume, next) = (resume, next + 1);
+        }
+        Ok(next)
+    }
+
+    /// Takes the active threads out of the block at `depth`, and gives the step that follows.
+    #[inline(always)]
+    fn leave(&mut self, depth: usize, step: usize) -> usize {
+        let inner = &self.constructs[depth + 1..];
+        if inner.iter().any(|construct| construct.waiting.is_some()) {
+            self.suspend(depth, *self.active.set());
+            return step + 1;
+        }
+        self.constructs.truncate(depth + 1);
+        self.constructs[depth].resume
     }
 
     /// Makes `threads` wait in the construct at `depth`.
     fn suspend(&mut self, depth: usize, threads: ThreadSet) {
         let waiting = &mut self.constructs[depth].waiting;
-        *waiting = waiting.union(&threads);
+        *waiting = Some(waiting.map_or(threads, |earlier| earlier.union(&threads)));
         self.active.replace(self.active.set().without(&threads));
+    }
+
+    fn simdgroup_barrier(&mut self) {
+        if *self.active.set() != self.all {
+            for memory in &mut self.memories {
+                if let Memory::Threadgroup(_, Some(history)) = memory {
+                    history.empty_log(&self.clock);
+                }
+            }
+        }
+        self.clock.simdgroup_barrier(self.active.set(), &self.all);
     }
 
     fn threadgroup_barrier(&mut self, step: usize) -> Outcome {
         let mut absent = self.all.without(self.active.set());
-        if self.code.outermost_is_exit {
-            absent = absent.without(&self.constructs[0].waiting);
+        if self.code.outermost_is_exit
+            && let Some(returned) = &self.constructs[0].waiting
+        {
+            absent = absent.without(returned);
         }
         if !absent.is_empty() {
             let site = Site::new(step, self.active.list()[0]);
             let present = self.active.list().len();
-            return Err(fault(site, Cause::DivergentBarrier { present, absent }));
+            self.faults
+                .report(fault(site, Cause::DivergentBarrier { present, absent }))?;
         }
         self.clock.threadgroup_barrier();
         Ok(())

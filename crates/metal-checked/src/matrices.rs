@@ -1,27 +1,40 @@
-//! The 8x8 matrices of each SIMD group.
+//! The 8x8 matrices of each SIMD group, and arithmetic on them.
 
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_collect, try_repeat};
-use bedplate_metal_language::ir::{Kernel, MATRIX_SIDE};
+use bedplate_metal_language::evaluate::{from_float, to_float};
+use bedplate_metal_language::ir::{Kernel, MATRIX_SIDE, Scalar};
+use multiversion::multiversion;
 
 use crate::grid::SIMD_WIDTH;
-use crate::origin::Origin;
+use crate::origin::{Origin, Site};
 
 pub const SIDE: usize = MATRIX_SIDE as usize;
 pub const ELEMENTS: usize = SIDE * SIDE;
 
 /// Row by row.
+pub type Values = [f32; ELEMENTS];
+/// `None` when all are initialised.
+pub type Origins = Option<[Origin; ELEMENTS]>;
+
 #[derive(Clone, Copy)]
 pub struct Elements {
-    pub values: [f32; ELEMENTS],
-    pub origins: [Origin; ELEMENTS],
+    pub values: Values,
+    pub origins: Origins,
 }
 
 impl Elements {
-    pub const ZERO: Self = Self {
+    pub const UNWRITTEN: Self = Self {
         values: [0.0; ELEMENTS],
-        origins: [Origin::INITIALISED; ELEMENTS],
+        origins: Some([Origin::UNWRITTEN; ELEMENTS]),
     };
+
+    /// The origins that `site` gets by reading them.
+    #[inline]
+    pub fn origins_at(&self, site: Site) -> Origins {
+        let origins = self.origins.as_ref()?;
+        Some(origins.map(|origin| origin.read_at(site)))
+    }
 }
 
 /// For each array of the kernel, the matrices of one SIMD group after another's.
@@ -32,7 +45,7 @@ impl Matrices {
         let simd_groups = threads.div_ceil(SIMD_WIDTH);
         let arrays = kernel.matrices.iter().map(|array| {
             try_repeat(
-                Elements::ZERO,
+                Elements::UNWRITTEN,
                 array.length as usize * simd_groups,
                 "simdgroup matrices",
             )
@@ -42,7 +55,75 @@ impl Matrices {
 
     pub fn undef(&mut self) {
         for matrix in self.0.iter_mut().flatten() {
-            matrix.origins.fill(Origin::UNWRITTEN);
+            matrix.origins = Elements::UNWRITTEN.origins;
         }
     }
+}
+
+/// Runs `$body` with the float type `$scalar` as a constant, so that its loops vectorise.
+macro_rules! with_constant {
+    ($scalar:ident, $body:expr) => {
+        with_constant!($scalar, $body, F16, BF16, F32)
+    };
+    ($scalar:ident, $body:expr, $($type:ident),+) => {
+        match $scalar {
+            $(Scalar::$type => {
+                let $scalar = Scalar::$type;
+                $body
+            })+
+            _ => unreachable!("a matrix holds floats"),
+        }
+    };
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn decode(values: &mut Values, words: &[u32], scalar: Scalar) {
+    with_constant!(scalar, {
+        for (value, &word) in values.iter_mut().zip(&words[..ELEMENTS]) {
+            *value = to_float(scalar, word.into());
+        }
+    });
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn encode(words: &mut [u32], values: &Values, scalar: Scalar) {
+    with_constant!(scalar, {
+        for (word, &value) in words[..ELEMENTS].iter_mut().zip(values) {
+            *word = from_float(scalar, value) as u32;
+        }
+    });
+}
+
+/// Adds `left * right` to `sum`, and rounds that to `scalar`.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn add_product(sum: &mut Values, left: &Values, right: &Values, scalar: Scalar) {
+    let (sums, rights) = (sum.as_chunks_mut::<SIDE>().0, right.as_chunks::<SIDE>().0);
+    for inner in 0..SIDE {
+        for row in 0..SIDE {
+            for column in 0..SIDE {
+                sums[row][column] += left[row * SIDE + inner] * rights[inner][column];
+            }
+        }
+    }
+    with_constant!(scalar, {
+        for value in sum {
+            *value = to_float(scalar, from_float(scalar, *value));
+        }
+    });
+}
+
+/// The origins of `addend + left * right`.
+#[cold]
+pub fn origins_of_product(addend: Origins, left: Origins, right: Origins) -> Origins {
+    let [mut sum, left, right] =
+        [addend, left, right].map(|origins| origins.unwrap_or([Origin::INITIALISED; ELEMENTS]));
+    for row in 0..SIDE {
+        for inner in 0..SIDE {
+            for column in 0..SIDE {
+                let (a, b) = (left[row * SIDE + inner], right[inner * SIDE + column]);
+                sum[row * SIDE + column] = sum[row * SIDE + column].or(a).or(b);
+            }
+        }
+    }
+    Some(sum)
 }

@@ -1,18 +1,22 @@
 //! Operations on 8x8 matrices, done once for each SIMD group.
 
-use bedplate_metal_language::evaluate::{from_float, to_float, to_integer};
+use std::array;
+use std::ops::Range;
+
+use bedplate_metal_language::evaluate::{to_float, to_integer};
 use bedplate_metal_language::ir::{Matrix, MatrixAction, Operand, Scalar, Tile};
 
-use crate::access::{Access, Bounds, byte_offset};
-use crate::fault::{Cause, Outcome, Use, fault, require_initialised};
+use crate::access::{Bounds, byte_offset};
+use crate::fault::{Cause, Outcome, Use, fault};
 use crate::grid::SIMD_WIDTH;
+use crate::load_store::Transfer;
 use crate::machine::Machine;
-use crate::matrices::{ELEMENTS, Elements, SIDE};
+use crate::matrices::{self, ELEMENTS, Elements, SIDE};
 use crate::origin::Site;
-use crate::row::{Bits, Input};
-use crate::threads::threads_of;
+use crate::row::{Input, is_wide};
+use crate::threads::{ELEMENT_HOLDERS, threads_of};
 
-/// One step as one SIMD group runs it.
+/// One step as one SIMD group runs it. All of its lanes take part.
 #[derive(Clone, Copy)]
 struct SimdStep {
     step: usize,
@@ -25,30 +29,68 @@ impl SimdStep {
         Site::new(self.step, self.group * SIMD_WIDTH)
     }
 
-    /// Metal does not say which lane holds an element. What matters to races is that one does.
-    fn lane_holding(self, element: usize) -> Site {
-        let lane = (element * SIMD_WIDTH / ELEMENTS).min(self.lanes.ilog2() as usize);
-        Site::new(self.step, self.group * SIMD_WIDTH + lane)
+    fn threads(self) -> Range<usize> {
+        let first = self.group * SIMD_WIDTH;
+        first..first + self.lanes.ilog2() as usize + 1
+    }
+}
+
+/// The array and the index of one SIMD group's matrix. `None` if the kernel named none that exists.
+type Place = Option<(usize, usize)>;
+
+/// Where a tile's elements are, in bytes.
+#[derive(Clone, Copy)]
+struct Layout {
+    start: i64,
+    row_bytes: i64,
+    column_bytes: i64,
+}
+
+impl Layout {
+    fn offset_of(self, element: usize) -> i64 {
+        let down = self.row_bytes.wrapping_mul((element / SIDE) as i64);
+        let across = self.column_bytes.wrapping_mul((element % SIDE) as i64);
+        self.start.wrapping_add(down).wrapping_add(across)
+    }
+
+    /// As [`Bounds::check_all`].
+    fn check_all(self, bounds: Bounds, offsets: &mut [u32]) -> Option<Range<usize>> {
+        let down = u32::try_from(self.row_bytes).ok()?;
+        let across = u32::try_from(self.column_bytes).ok()?;
+        let (start, extent) = (self.start, i128::from(down) + i128::from(across));
+        let last = i128::from(start) + extent * (SIDE as i128 - 1);
+        let span = bounds.span(start.into(), last, start as u32 | down | across)?;
+        let first_row: [u32; SIDE] = array::from_fn(|column| start as u32 + column as u32 * across);
+        for (row, offsets) in offsets[..ELEMENTS].chunks_exact_mut(SIDE).enumerate() {
+            for (offset, above) in offsets.iter_mut().zip(first_row) {
+                *offset = above + row as u32 * down;
+            }
+        }
+        Some(span)
     }
 }
 
 impl Machine<'_> {
     pub(super) fn matrix_action(&mut self, step: usize, action: &MatrixAction) -> Outcome {
-        for (group, lanes) in self.active.set().simd_groups() {
-            if let Some(absent) = threads_of(group, self.all.0[group] & !lanes).next() {
-                let present = group * SIMD_WIDTH + lanes.trailing_zeros() as usize;
-                return Err(fault(
-                    Site::new(step, present),
-                    Cause::DivergentMatrix { absent },
-                ));
+        for group in self.active.simd_span() {
+            let lanes = self.active.set().0[group];
+            if lanes == 0 {
+                continue;
             }
-            self.run_for_simd_group(SimdStep { step, group, lanes }, action)?;
+            match threads_of(group, self.all.0[group] & !lanes).next() {
+                None => self.run_for_simd_group(SimdStep { step, group, lanes }, action)?,
+                Some(absent) => {
+                    let present = group * SIMD_WIDTH + lanes.trailing_zeros() as usize;
+                    let cause = Cause::DivergentMatrix { absent };
+                    self.faults.report(fault(Site::new(step, present), cause))?;
+                }
+            }
         }
         Ok(())
     }
 
     fn run_for_simd_group(&mut self, simd: SimdStep, action: &MatrixAction) -> Outcome {
-        let mut result = Elements::ZERO;
+        let (mut values, mut origins) = ([0.0; ELEMENTS], None);
         let target = match *action {
             MatrixAction::Fill {
                 target,
@@ -57,40 +99,37 @@ impl Machine<'_> {
             } => {
                 let value = to_float(self.element_type(target), self.common_value(simd, value)?.1);
                 let step = if diagonal { SIDE + 1 } else { 1 };
-                result
-                    .values
-                    .iter_mut()
-                    .step_by(step)
-                    .for_each(|element| *element = value);
+                let elements = values.iter_mut().step_by(step);
+                elements.for_each(|element| *element = value);
                 target
             }
             MatrixAction::Copy { target, source } => {
-                result = self.read_matrix(simd, source)?;
+                let source = self.place(simd, source)?;
+                let source = self.matrix(source);
+                (values, origins) = (source.values, source.origins_at(simd.leader()));
                 target
             }
             MatrixAction::Load { target, tile } => {
                 let scalar = self.element_type(target);
-                let access_to = self.tile_accesses(simd, tile, scalar, false)?;
-                let memory = &mut self.memories[tile.start.memory.0 as usize];
-                for element in 0..ELEMENTS {
-                    let (bits, origin) = memory.read(access_to(element)?, &self.clock)?;
-                    (result.values[element], result.origins[element]) =
-                        (to_float(scalar, bits), origin);
+                self.tile.begin(scalar);
+                self.transfer_tile(simd, tile, false)?;
+                matrices::decode(&mut values, &self.tile.low, scalar);
+                if self.tile.may_be_uninitialised {
+                    origins = self.tile.origins.first_chunk().copied();
                 }
                 target
             }
             MatrixAction::Store { source, tile } => {
                 let scalar = self.element_type(source);
-                let source = self.read_matrix(simd, source)?;
-                let access_to = self.tile_accesses(simd, tile, scalar, true)?;
-                let memory = &mut self.memories[tile.start.memory.0 as usize];
-                return (0..ELEMENTS).try_for_each(|element| {
-                    let value = (
-                        from_float(scalar, source.values[element]),
-                        source.origins[element],
-                    );
-                    memory.write(access_to(element)?, value, &mut self.clock)
-                });
+                let source = self.place(simd, source)?;
+                let source = *self.matrix(source);
+                self.tile.begin(scalar);
+                matrices::encode(&mut self.tile.low, &source.values, scalar);
+                if let Some(origins) = source.origins_at(simd.leader()) {
+                    self.tile
+                        .set_origins(0..ELEMENTS, |element| origins[element]);
+                }
+                return self.transfer_tile(simd, tile, true);
             }
             MatrixAction::Multiply {
                 target,
@@ -98,19 +137,32 @@ impl Machine<'_> {
                 right,
                 addend,
             } => {
+                let addend = addend.map(|addend| self.place(simd, addend)).transpose()?;
+                let (left, right) = (self.place(simd, left)?, self.place(simd, right)?);
+                let (left, right) = (self.matrix(left), self.matrix(right));
+                let addend = addend.map(|addend| self.matrix(addend));
                 if let Some(addend) = addend {
-                    result = self.read_matrix(simd, addend)?;
+                    values = addend.values;
                 }
-                let (left, right) = (
-                    self.read_matrix(simd, left)?,
-                    self.read_matrix(simd, right)?,
-                );
-                add_product(&mut result, &left, &right, self.element_type(target));
+                let scalar = self.element_type(target);
+                matrices::add_product(&mut values, &left.values, &right.values, scalar);
+                let mut operands = [left, right].into_iter().chain(addend);
+                if operands.any(|operand| operand.origins.is_some()) {
+                    let of = |operand: &Elements| operand.origins_at(simd.leader());
+                    origins =
+                        matrices::origins_of_product(addend.and_then(of), of(left), of(right));
+                }
                 target
             }
         };
-        let index = self.matrix_index(simd, target)?;
-        self.matrices.0[target.array as usize][index] = result;
+        if let Some((array, index)) = self.place(simd, target)? {
+            let target = &mut self.matrices.0[array][index];
+            target.values = values;
+            // Tested first, to spare copying the room for origins that are not there.
+            if origins.is_some() || target.origins.is_some() {
+                target.origins = origins;
+            }
+        }
         Ok(())
     }
 
@@ -118,90 +170,108 @@ impl Machine<'_> {
         self.code.kernel.matrices[matrix.array as usize].element
     }
 
-    /// The type and bits of an operand that must be the same in every lane.
-    fn common_value(&self, simd: SimdStep, operand: Operand) -> Outcome<(Scalar, u64)> {
-        let input = Input::of(operand, &self.rows);
-        let bits = input.get(simd.leader().thread());
-        if let Bits::PerThread(each) = input.bits {
-            for thread in threads_of(simd.group, simd.lanes) {
-                require_initialised(input, &[thread], simd.step, Use::MatrixOperand)?;
-                if each[thread] != bits {
-                    return Err(fault(
-                        simd.leader(),
-                        Cause::UnequalOperand { other: thread },
-                    ));
-                }
-            }
-        }
-        Ok((input.scalar, bits))
+    fn matrix(&self, place: Place) -> &Elements {
+        place.map_or(&Elements::UNWRITTEN, |(array, index)| {
+            &self.matrices.0[array][index]
+        })
     }
 
-    fn matrix_index(&self, simd: SimdStep, matrix: Matrix) -> Outcome<usize> {
+    /// The type and bits of an operand that must be the same in every lane.
+    #[inline(always)]
+    fn common_value(&mut self, simd: SimdStep, operand: Operand) -> Outcome<(Scalar, u64)> {
+        let input = Input::of(operand, &self.rows);
+        let (scalar, bits) = (input.scalar, input.get(simd.leader().thread()));
+        if input.uniform.is_none() {
+            self.require_common(simd, operand)?;
+        }
+        Ok((scalar, bits))
+    }
+
+    fn require_common(&mut self, simd: SimdStep, operand: Operand) -> Outcome {
+        let input = Input::of(operand, &self.rows);
+        let vary = |words: &[u32]| {
+            let words = &words[simd.threads()];
+            words
+                .iter()
+                .fold(0, |union, word| union | (word ^ words[0]))
+                != 0
+        };
+        if !(input.origins.is_some()
+            || vary(input.low)
+            || is_wide(input.scalar) && vary(input.high))
+        {
+            return Ok(());
+        }
+        for other in simd.threads() {
+            self.faults
+                .require_initialised(input, &[other], simd.step, Use::MatrixOperand)?;
+            if input.get(other) != input.get(simd.leader().thread()) {
+                let cause = Cause::UnequalOperand { other };
+                return self.faults.report(fault(simd.leader(), cause));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn place(&mut self, simd: SimdStep, matrix: Matrix) -> Outcome<Place> {
         let (scalar, bits) = self.common_value(simd, matrix.index)?;
         let (array, index) = (matrix.array as usize, to_integer(scalar, bits));
         let length = self.code.kernel.matrices[array].length;
         if !(0..length.into()).contains(&index) {
-            return Err(fault(simd.leader(), Cause::NoSuchMatrix { array, index }));
+            let cause = Cause::NoSuchMatrix { array, index };
+            return self
+                .faults
+                .report(fault(simd.leader(), cause))
+                .map(|()| None);
         }
-        Ok(simd.group * length as usize + index as usize)
+        Ok(Some((array, simd.group * length as usize + index as usize)))
     }
 
-    fn read_matrix(&self, simd: SimdStep, matrix: Matrix) -> Outcome<Elements> {
-        let mut elements =
-            self.matrices.0[matrix.array as usize][self.matrix_index(simd, matrix)?];
-        elements.origins = elements.origins.map(|origin| origin.read_at(simd.leader()));
-        Ok(elements)
-    }
-
-    /// A function from an element's number to its checked place in memory.
-    fn tile_accesses(
-        &self,
-        simd: SimdStep,
-        tile: Tile,
-        scalar: Scalar,
-        writes: bool,
-    ) -> Outcome<impl Fn(usize) -> Outcome<Access> + use<>> {
+    /// Reads a tile's elements into `self.tile`, or writes them from there.
+    fn transfer_tile(&mut self, simd: SimdStep, tile: Tile, writes: bool) -> Outcome {
         let (index_type, index) = self.common_value(simd, tile.start.index)?;
-        let start = byte_offset(tile.start, index_type, index);
-        let element_bytes = i64::from(scalar.bytes());
-        let line_bytes =
-            (self.common_value(simd, tile.stride)?.1 as i64).wrapping_mul(element_bytes);
+        let size = self.tile.scalar.bytes();
+        let line_bytes = (self.common_value(simd, tile.stride)?.1 as i64).wrapping_mul(size.into());
         let (row_bytes, column_bytes) = match self.common_value(simd, tile.transposed)?.1 {
-            0 => (line_bytes, element_bytes),
-            _ => (element_bytes, line_bytes),
+            0 => (line_bytes, size.into()),
+            _ => (size.into(), line_bytes),
         };
+        let layout = Layout {
+            start: byte_offset(tile.start, index_type, index),
+            row_bytes,
+            column_bytes,
+        };
+        let memory = &mut self.memories[tile.start.memory.0 as usize];
         let bounds = Bounds {
             memory: tile.start.memory,
-            length: self.memories[tile.start.memory.0 as usize].length(),
-            size: scalar.bytes() as usize,
+            length: memory.length(),
+            size: size as usize,
             writes,
         };
-        Ok(move |element: usize| {
-            let down = row_bytes.wrapping_mul((element / SIDE) as i64);
-            let across = column_bytes.wrapping_mul((element % SIDE) as i64);
-            bounds.check(
-                start.wrapping_add(down).wrapping_add(across),
-                simd.lane_holding(element),
-            )
-        })
-    }
-}
-
-fn add_product(sum: &mut Elements, left: &Elements, right: &Elements, scalar: Scalar) {
-    for row in 0..SIDE {
-        for inner in 0..SIDE {
-            for column in 0..SIDE {
-                let (to, a, b) = (
-                    row * SIDE + column,
-                    row * SIDE + inner,
-                    inner * SIDE + column,
-                );
-                sum.values[to] += left.values[a] * right.values[b];
-                sum.origins[to] = sum.origins[to].or(left.origins[a]).or(right.origins[b]);
-            }
+        // Metal does not say which lane holds an element. What matters to races is that one does.
+        let mut threads = &ELEMENT_HOLDERS[simd.group * ELEMENTS..][..ELEMENTS];
+        let in_short_group: [usize; ELEMENTS];
+        if simd.lanes != u32::MAX {
+            in_short_group = array::from_fn(|element| threads[element].min(simd.threads().end - 1));
+            threads = &in_short_group;
+        }
+        let offsets = &mut self.offsets[..ELEMENTS];
+        let span = layout.check_all(bounds, offsets);
+        let transfer = Transfer {
+            memory,
+            clock: &mut self.clock,
+            faults: &self.faults,
+            bounds,
+            step: simd.step,
+            threads,
+            checked: span.map(|span| (span, &*offsets)),
+        };
+        let offset_of = |element| layout.offset_of(element);
+        if writes {
+            transfer.write(self.tile.input().part(0..ELEMENTS), offset_of)
+        } else {
+            transfer.read(&mut self.tile, offset_of)
         }
     }
-    sum.values = sum
-        .values
-        .map(|value| to_float(scalar, from_float(scalar, value)));
 }

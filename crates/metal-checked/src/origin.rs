@@ -4,6 +4,7 @@
 //! becomes one when the value decides a branch or an address, or is stored in a buffer.
 
 use bedplate_metal_language::ir::MAX_GROUP_THREADS;
+use multiversion::multiversion;
 
 const THREAD_BITS: u32 = MAX_GROUP_THREADS.ilog2();
 
@@ -20,6 +21,7 @@ impl Site {
         Self(((step as u32) << THREAD_BITS) | thread as u32)
     }
 
+    #[inline]
     pub fn step(self) -> usize {
         (self.0 >> THREAD_BITS) as usize
     }
@@ -39,6 +41,7 @@ impl Origin {
     /// Kept only in memory. Reading it gives the origin of that read.
     pub const UNWRITTEN: Self = Self(u32::MAX);
 
+    #[inline]
     pub fn at(site: Site) -> Self {
         Self(site.0 + 1)
     }
@@ -63,9 +66,21 @@ impl Origin {
         }
     }
 
+    /// Initialised only if both are, and otherwise meaningless. It costs less than [`Self::or`].
+    #[inline(always)]
+    pub fn blend(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     /// `None` for an initialised value.
     #[inline]
     pub fn site(self) -> Option<Site> {
         self.0.checked_sub(1).map(Site)
     }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn any_uninitialised(origins: &[Origin]) -> bool {
+    let origins = origins.iter().copied();
+    origins.fold(Origin::INITIALISED, Origin::blend) != Origin::INITIALISED
 }

@@ -13,7 +13,6 @@ use bedplate_base::interrupt;
 use bedplate_metal_language::{Finding, Launch, Listing, Source, SourceLine, ir};
 use bedplate_pool as pool;
 
-use crate::fault_log::FaultLog;
 use crate::grid::position_in;
 use crate::machine::Machine;
 use crate::policy::{KernelPolicy, Policy};
@@ -149,7 +148,6 @@ struct Run<'a> {
 #[derive(Default)]
 struct Worker<'a> {
     machine: Option<Machine<'a>>,
-    faults: Option<FaultLog<'a>>,
     /// The group that the machine has started and not finished.
     group: Option<usize>,
     /// Each with its group.
@@ -180,18 +178,16 @@ impl<'a> Run<'a> {
         let (Program { code, policy }, launch) = (self.program, self.launch);
         let machine = match &mut worker.machine {
             Some(machine) => machine,
-            empty => empty.insert(Machine::new(code, launch)?),
+            empty => empty.insert(Machine::new(code, launch, policy)?),
         };
-        let faults = (worker.faults).get_or_insert_with(|| FaultLog::new(code, policy));
         if worker.group.is_none() {
             let position = position_in(launch.groups, group);
             let in_grid = [0, 1, 2].map(|axis| self.first_group[axis] + position[axis]);
             machine.start(position);
-            faults.start(in_grid, launch.threads);
+            machine.faults.start(in_grid, launch.threads);
         }
-        let outcome = (machine.advance(STEPS_PER_CLOCK_READING))
-            .or_else(|fault| faults.report(fault).map(|()| true));
-        let findings = faults.take().into_iter();
+        let outcome = machine.advance(STEPS_PER_CLOCK_READING);
+        let findings = machine.faults.take().into_iter();
         worker.findings.extend(findings.map(|each| (group, each)));
         worker.group = matches!(outcome, Ok(false)).then_some(group);
         if let Err(fault) = outcome {

@@ -1,69 +1,80 @@
 //! One register's values across a group's threads.
 
+use std::mem;
 use std::ops::Range;
 
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_repeat;
 use bedplate_metal_language::ir::{Operand, Scalar};
+use multiversion::multiversion;
 
-use crate::origin::Origin;
+use crate::origin::{Origin, any_uninitialised};
 use crate::threads::Active;
 
 /// Entries for threads that were not active when it was written are stale.
 pub struct Row {
     pub scalar: Scalar,
-    /// The value of every thread, if they have the same initialised one. `bits` is then stale.
+    /// The value of every thread, if they have the same initialised one. The words are then stale.
     pub uniform: Option<u64>,
-    pub bits: Vec<u64>,
+    /// The low word of each value. Words are kept apart so that loops over them vectorise.
+    pub low: Box<[u32]>,
+    /// Stale unless the type has 64 bits.
+    pub high: Box<[u32]>,
     /// If false, every value is initialised and `origins` is stale.
     pub may_be_uninitialised: bool,
-    pub origins: Vec<Origin>,
+    pub origins: Box<[Origin]>,
     /// How many threads declared it. Only those threads use it later.
     pub declaring_threads: usize,
 }
 
-/// An operand's values.
+/// An operand's values. The fields mean what a [`Row`]'s do.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub scalar: Scalar,
-    pub bits: Bits<'a>,
+    pub uniform: Option<u64>,
+    pub low: &'a [u32],
+    pub high: &'a [u32],
     /// `None` when all are initialised.
     pub origins: Option<&'a [Origin]>,
 }
 
-#[derive(Clone, Copy)]
-pub enum Bits<'a> {
-    Uniform(u64),
-    PerThread(&'a [u64]),
+/// Whether values of this type have a high word.
+#[inline(always)]
+pub fn is_wide(scalar: Scalar) -> bool {
+    matches!(scalar, Scalar::I64 | Scalar::U64)
+}
+
+#[inline(always)]
+pub fn join(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn fill(words: &mut [u32], word: u32) {
+    words.fill(word);
 }
 
 impl<'a> Input<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(operand: Operand, rows: &'a [Row]) -> Self {
         match operand {
             Operand::Constant(scalar, bits) => Self {
                 scalar,
-                bits: Bits::Uniform(bits),
+                uniform: Some(bits),
+                low: &[],
+                high: &[],
                 origins: None,
             },
-            Operand::Register(register) => {
-                let row = &rows[register.0 as usize];
-                Self {
-                    scalar: row.scalar,
-                    bits: row
-                        .uniform
-                        .map_or(Bits::PerThread(&row.bits), Bits::Uniform),
-                    origins: row.may_be_uninitialised.then_some(&row.origins[..]),
-                }
-            }
+            Operand::Register(register) => rows[register.0 as usize].input(),
         }
     }
 
     #[inline(always)]
     pub fn get(&self, thread: usize) -> u64 {
-        match self.bits {
-            Bits::Uniform(bits) => bits,
-            Bits::PerThread(bits) => bits[thread],
+        match self.uniform {
+            Some(bits) => bits,
+            None if is_wide(self.scalar) => join(self.low[thread], self.high[thread]),
+            None => self.low[thread].into(),
         }
     }
 
@@ -71,6 +82,52 @@ impl<'a> Input<'a> {
     pub fn origin(&self, thread: usize) -> Origin {
         self.origins
             .map_or(Origin::INITIALISED, |origins| origins[thread])
+    }
+
+    /// The values in `range`, numbered from 0. It must not be uniform.
+    #[inline(always)]
+    pub fn part(self, range: Range<usize>) -> Self {
+        Self {
+            low: &self.low[range.clone()],
+            high: &self.high[range.clone()],
+            origins: self.origins.map(|origins| &origins[range]),
+            ..self
+        }
+    }
+
+    /// The values of the threads in `span`, numbered from 0. A uniform one is repeated in `spare`.
+    #[inline(always)]
+    pub fn spanning(self, span: Range<usize>, spare: &'a mut Row) -> Self {
+        let Some(bits) = self.uniform else {
+            return self.part(span);
+        };
+        spare.begin(self.scalar);
+        spare.fill(0..span.len(), bits);
+        spare.input().part(0..span.len())
+    }
+
+    /// The values of the active threads, numbered from 0 and gathered in `spare` if need be.
+    #[inline(always)]
+    pub fn packed(self, active: &Active, spare: &'a mut Row) -> Self {
+        let (start, threads) = (active.span().start, active.list());
+        if active.is_consecutive() || self.uniform.is_some() {
+            return self.spanning(start..start + threads.len(), spare);
+        }
+        fn pack<T: Copy>(to: &mut [T], from: &[T], threads: &[usize]) {
+            for (to, &thread) in to.iter_mut().zip(threads) {
+                *to = from[thread];
+            }
+        }
+        spare.begin(self.scalar);
+        pack(&mut spare.low, self.low, threads);
+        if is_wide(self.scalar) {
+            pack(&mut spare.high, self.high, threads);
+        }
+        if let Some(origins) = self.origins {
+            pack(&mut spare.origins, origins, threads);
+            spare.may_be_uninitialised = true;
+        }
+        spare.input().part(0..threads.len())
     }
 }
 
@@ -80,14 +137,27 @@ impl Row {
         Ok(Self {
             scalar: Scalar::Bool,
             uniform: None,
-            bits: try_repeat(0, threads, PURPOSE)?,
+            low: try_repeat(0, threads, PURPOSE)?.into(),
+            high: try_repeat(0, threads, PURPOSE)?.into(),
             may_be_uninitialised: false,
-            origins: try_repeat(Origin::INITIALISED, threads, PURPOSE)?,
+            origins: try_repeat(Origin::INITIALISED, threads, PURPOSE)?.into(),
             declaring_threads: 0,
         })
     }
 
+    #[inline(always)]
+    pub fn input(&self) -> Input<'_> {
+        Input {
+            scalar: self.scalar,
+            uniform: self.uniform,
+            low: &self.low,
+            high: &self.high,
+            origins: self.may_be_uninitialised.then_some(&self.origins[..]),
+        }
+    }
+
     /// Resets it to receive a result: by default, one initialised value for each thread.
+    #[inline(always)]
     pub fn begin(&mut self, scalar: Scalar) {
         self.scalar = scalar;
         self.uniform = None;
@@ -97,107 +167,100 @@ impl Row {
     /// Sets one thread's value and origin. Do so for every active thread or for none.
     #[inline(always)]
     pub fn set(&mut self, thread: usize, (bits, origin): (u64, Origin)) {
-        self.bits[thread] = bits;
+        (self.low[thread], self.high[thread]) = (bits as u32, (bits >> 32) as u32);
         self.origins[thread] = origin;
         self.may_be_uninitialised |= origin != Origin::INITIALISED;
     }
 
-    /// [`Self::set`] for each of `threads`.
+    /// The low and the high words in `span`.
     #[inline(always)]
-    pub fn set_each(&mut self, threads: &[usize], value_of: impl Fn(usize) -> (u64, Origin)) {
-        let (bits, origins) = (&mut self.bits[..], &mut self.origins[..]);
-        let mut any_uninitialised = false;
-        for &thread in threads {
-            (bits[thread], origins[thread]) = value_of(thread);
-            any_uninitialised |= origins[thread] != Origin::INITIALISED;
+    pub fn words(&mut self, span: Range<usize>) -> (&mut [u32], &mut [u32]) {
+        (&mut self.low[span.clone()], &mut self.high[span])
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, span: Range<usize>, bits: u64) {
+        if is_wide(self.scalar) {
+            fill(&mut self.high[span.clone()], (bits >> 32) as u32);
         }
-        self.may_be_uninitialised = any_uninitialised;
+        fill(&mut self.low[span], bits as u32);
+    }
+
+    /// Takes the type and values of `result`, which is left stale.
+    #[inline(always)]
+    pub fn take(&mut self, result: &mut Self) {
+        (self.scalar, self.uniform) = (result.scalar, result.uniform);
+        self.may_be_uninitialised = result.may_be_uninitialised;
+        if result.uniform.is_none() {
+            mem::swap(&mut self.low, &mut result.low);
+            if is_wide(result.scalar) {
+                mem::swap(&mut self.high, &mut result.high);
+            }
+            if result.may_be_uninitialised {
+                mem::swap(&mut self.origins, &mut result.origins);
+            }
+        }
     }
 
     /// Takes the active threads' values from `result`, and keeps those of the others.
-    pub fn merge(&mut self, result: &Self, active: &Active) {
-        if let Some(bits) = self.uniform.take() {
-            self.bits.fill(bits);
-        }
-        for &thread in active.list() {
-            self.bits[thread] = result.uniform.unwrap_or_else(|| result.bits[thread]);
-        }
-        if !(self.may_be_uninitialised || result.may_be_uninitialised) {
+    pub fn merge(&mut self, result: &mut Self, active: &Active) {
+        if self.uniform.is_some() && self.uniform == result.uniform {
             return;
         }
-        if !self.may_be_uninitialised {
-            self.origins.fill(Origin::INITIALISED);
+        if let Some(bits) = self.uniform.take() {
+            self.fill(0..self.low.len(), bits);
         }
-        for &thread in active.list() {
-            self.origins[thread] = if result.may_be_uninitialised {
-                result.origins[thread]
-            } else {
-                Origin::INITIALISED
-            };
+        if let Some(bits) = result.uniform.take() {
+            result.fill(active.span(), bits);
         }
-        self.may_be_uninitialised = self
-            .origins
-            .iter()
-            .any(|origin| *origin != Origin::INITIALISED);
+        active.copy(&mut self.low, &result.low);
+        if is_wide(self.scalar) {
+            active.copy(&mut self.high, &result.high);
+        }
+        match (self.may_be_uninitialised, result.may_be_uninitialised) {
+            (false, false) => return,
+            (false, true) => self.origins.fill(Origin::INITIALISED),
+            (true, false) => result.origins[active.span()].fill(Origin::INITIALISED),
+            (true, true) => {}
+        }
+        active.copy(&mut self.origins, &result.origins);
+        self.may_be_uninitialised = any_uninitialised(&self.origins);
     }
 
-    #[inline(always)]
-    pub fn map1(&mut self, span: Range<usize>, a: Input, function: impl Fn(u64) -> u64) {
-        match a.bits {
-            Bits::Uniform(a) => self.uniform = Some(function(a)),
-            Bits::PerThread(a) => {
-                for (result, a) in self.bits[span.clone()].iter_mut().zip(&a[span]) {
-                    *result = function(*a);
-                }
+    /// Undoes [`Input::packed`]: gives each active thread the value at its place in their list.
+    #[inline]
+    pub fn unpack(&mut self, active: &Active) {
+        fn unpack<T: Copy>(values: &mut [T], active: &Active) {
+            if active.is_consecutive() {
+                return values.copy_within(..active.list().len(), active.span().start);
+            }
+            for (place, &thread) in active.list().iter().enumerate().rev() {
+                values[thread] = values[place];
             }
         }
-    }
-
-    #[inline(always)]
-    pub fn map2(
-        &mut self,
-        span: Range<usize>,
-        a: Input,
-        b: Input,
-        function: impl Fn(u64, u64) -> u64,
-    ) {
-        match (a.bits, b.bits) {
-            (_, Bits::Uniform(b)) => self.map1(span, a, |a| function(a, b)),
-            (Bits::Uniform(a), _) => self.map1(span, b, |b| function(a, b)),
-            (Bits::PerThread(a), Bits::PerThread(b)) => {
-                let operands = a[span.clone()].iter().zip(&b[span.clone()]);
-                for (result, (a, b)) in self.bits[span].iter_mut().zip(operands) {
-                    *result = function(*a, *b);
-                }
-            }
+        if active.span().end == active.list().len() {
+            return;
         }
-    }
-
-    #[inline(always)]
-    pub fn map3(
-        &mut self,
-        span: Range<usize>,
-        [a, b, c]: [Input; 3],
-        function: impl Fn(u64, u64, u64) -> u64,
-    ) {
-        if let Bits::Uniform(a) = a.bits {
-            return self.map2(span, b, c, |b, c| function(a, b, c));
+        unpack(&mut self.low, active);
+        if is_wide(self.scalar) {
+            unpack(&mut self.high, active);
         }
-        for thread in span {
-            self.bits[thread] = function(a.get(thread), b.get(thread), c.get(thread));
+        if self.may_be_uninitialised {
+            unpack(&mut self.origins, active);
         }
     }
 
     /// Gives each thread in `span` the origin that `origin_of` says, once its bits are set.
+    #[inline(always)]
     pub fn set_origins(&mut self, span: Range<usize>, origin_of: impl Fn(usize) -> Origin) {
-        for thread in span.clone() {
-            self.origins[thread] = origin_of(thread);
-            self.may_be_uninitialised |= self.origins[thread] != Origin::INITIALISED;
+        for (origin, thread) in self.origins[span.clone()].iter_mut().zip(span.clone()) {
+            *origin = origin_of(thread);
         }
+        self.may_be_uninitialised = any_uninitialised(&self.origins[span.clone()]);
         if self.may_be_uninitialised
             && let Some(bits) = self.uniform.take()
         {
-            self.bits[span].fill(bits);
+            self.fill(span, bits);
         }
     }
 }

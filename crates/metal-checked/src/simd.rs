@@ -11,12 +11,11 @@ use crate::threads::{Active, threads_of};
 pub fn shuffle(
     result: &mut Row,
     step: usize,
-    active: &Active,
+    (active, thread_count): (&Active, usize),
     kind: Shuffle,
     value: Input,
     amount: Input,
 ) {
-    let thread_count = result.bits.len();
     for &thread in active.list() {
         let (lane, distance) = (thread % SIMD_WIDTH, amount.get(thread) as usize);
         let source_lane = match kind {

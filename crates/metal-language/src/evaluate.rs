@@ -5,7 +5,7 @@
 //!
 //! [`Operand::Constant`]: crate::ir::Operand::Constant
 
-use half::{bf16, f16};
+use half::bf16;
 
 use crate::ir::{Binary, Comparison, Scalar, Unary};
 
@@ -30,7 +30,7 @@ pub fn from_integer(scalar: Scalar, value: i64) -> u64 {
 #[inline(always)]
 pub fn to_float(scalar: Scalar, bits: u64) -> f32 {
     match scalar {
-        Scalar::F16 => f16::from_bits(bits as u16).to_f32(),
+        Scalar::F16 => widen_half(bits as u32),
         Scalar::BF16 => bf16::from_bits(bits as u16).to_f32(),
         _ => f32::from_bits(bits as u32),
     }
@@ -40,10 +40,61 @@ pub fn to_float(scalar: Scalar, bits: u64) -> f32 {
 #[inline(always)]
 pub fn from_float(scalar: Scalar, value: f32) -> u64 {
     match scalar {
-        Scalar::F16 => f16::from_f32(value).to_bits().into(),
+        Scalar::F16 => round_to_half(value).into(),
         Scalar::BF16 => bf16::from_f32(value).to_bits().into(),
         _ => value.to_bits().into(),
     }
+}
+
+// The `half` crate converts by a call, or with branches. These two give the same bits, and a loop
+// around them vectorises.
+
+/// The difference between the exponent biases of a float and a half, in place in a float.
+const REBIAS: u32 = (127 - 15) << 23;
+/// How many more bits of fraction a float has.
+const EXTRA_BITS: u32 = 13;
+/// Its last place is worth the smallest half, so adding it lines a subnormal half up with a float's
+/// low bits.
+const SUBNORMAL_BASE: f32 = 0.5;
+
+#[inline(always)]
+fn widen_half(bits: u32) -> f32 {
+    let magnitude = (bits & 0x7fff) as i32;
+    let shifted = (magnitude as u32) << EXTRA_BITS;
+    let subnormal = f32::from_bits(SUBNORMAL_BASE.to_bits() | magnitude as u32) - SUBNORMAL_BASE;
+    let mut wide = shifted + REBIAS;
+    wide = if magnitude < 0x400 {
+        subnormal.to_bits()
+    } else {
+        wide
+    };
+    wide |= if magnitude >= 0x7c00 {
+        f32::INFINITY.to_bits()
+    } else {
+        0
+    };
+    wide |= if magnitude > 0x7c00 { 1 << 22 } else { 0 };
+    f32::from_bits(wide | (bits & 0x8000) << 16)
+}
+
+#[inline(always)]
+fn round_to_half(value: f32) -> u32 {
+    let magnitude = value.abs().to_bits();
+    let (kept, below_half_way) = (magnitude >> EXTRA_BITS, (1 << (EXTRA_BITS - 1)) - 1);
+    let normal = (magnitude + below_half_way + (kept & 1)).wrapping_sub(REBIAS) >> EXTRA_BITS;
+    let subnormal = (value.abs() + SUBNORMAL_BASE).to_bits() & 0x7ff;
+    let is_subnormal = (magnitude as i32) < (REBIAS + (1 << 23)) as i32;
+    let mut half = if is_subnormal {
+        subnormal
+    } else {
+        normal.min(0x7c00)
+    };
+    half |= if value.is_nan() {
+        0x200 | (kept & 0x3ff)
+    } else {
+        0
+    };
+    half | (value.to_bits() >> 16 & 0x8000)
 }
 
 /// [`Operation::Convert`](crate::ir::Operation::Convert).
@@ -74,7 +125,7 @@ pub fn convert(from: Scalar, to: Scalar, bits: u64) -> u64 {
 }
 
 /// [`Operation::Unary`](crate::ir::Operation::Unary).
-#[inline]
+#[inline(always)]
 pub fn unary(operator: Unary, scalar: Scalar, bits: u64) -> u64 {
     let width = 8 * scalar.bytes();
     let sign = 1 << (width - 1);
@@ -226,4 +277,27 @@ pub fn multiply_add(scalar: Scalar, a: u64, b: u64, c: u64) -> u64 {
         a.mul_add(b, c)
     };
     from_float(scalar, sum)
+}
+
+#[cfg(test)]
+mod tests {
+    use half::f16;
+
+    use super::{round_to_half, widen_half};
+
+    #[test]
+    fn halves_convert_as_in_the_half_crate() {
+        for bits in 0..=u16::MAX {
+            let wide = widen_half(bits.into()).to_bits();
+            assert_eq!(wide, f16::from_bits(bits).to_f32().to_bits(), "{bits:#x}");
+        }
+        // Every way in which a float's last twelve bits can matter.
+        for upper in 0..1 << 20 {
+            for lower in [0, 1, 0xfff] {
+                let value = f32::from_bits(upper << 12 | lower);
+                let expected = f16::from_f32(value).to_bits();
+                assert_eq!(round_to_half(value), expected.into(), "{value:e}");
+            }
+        }
+    }
 }

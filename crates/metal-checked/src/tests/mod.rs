@@ -2,6 +2,7 @@
 
 mod faults;
 mod semantics;
+pub mod shortcuts;
 
 use bedplate_base::error::{ErrorKind, Result};
 use bedplate_metal_language::{Binding, Launch, Source};
