@@ -349,11 +349,20 @@ def kernels_gather_rows():
         np.save(f"{folder}/table.npy", table)
         np.save(f"{folder}/swapped.npy", table.astype(">f4"))
         array = bedplate.NpyArray(f"{folder}/table.npy")
+        # This must be Numba's first sight of the type.
+        assert "bedplate.numba._npy" not in sys.modules
+        assert njit(lambda: len(array))() == 1000
         for io in ("auto", "mapped", "pread"):
             opened = bedplate.NpyArray(f"{folder}/table.npy", io=io)
             assert gathered_total(opened, ids) == table[ids].sum(dtype=float)
-        with pytest.raises(Exception, match="native_order=True"):
-            gathered_total(bedplate.NpyArray(f"{folder}/swapped.npy"), ids)
+        swapped = bedplate.NpyArray(f"{folder}/swapped.npy")
+        with pytest.raises(numba.TypingError, match="native_order=True"):
+            njit(lambda: swapped[0])()
+        with pytest.raises(TypeError, match="native_order=True"):
+            gathered_total(swapped, ids)
+        np.save(f"{folder}/long.npy", table.astype(np.longdouble))
+        with pytest.raises(Exception, match="float128"):
+            gathered_total(bedplate.NpyArray(f"{folder}/long.npy"), ids)
         overwritten = bedplate.NpyArray(f"{folder}/swapped.npy", native_order=True)
         np.save(f"{folder}/swapped.npy", table.astype(np.int64))
         with pytest.raises(ValueError, match="different array"):

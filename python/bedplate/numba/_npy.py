@@ -20,6 +20,7 @@ from numba.extending import (
     NativeValue,
     box,
     intrinsic,
+    lower_builtin,
     make_attribute_wrapper,
     models,
     overload,
@@ -27,6 +28,7 @@ from numba.extending import (
     overload_method,
     register_jitable,
     register_model,
+    typeof_impl,
     unbox,
 )
 
@@ -64,8 +66,12 @@ _last_path = _external("bedplate_last_path", types.voidptr())
 _global_handles: list[Handle] = []
 
 
-class NpyArrayType(types.Type):
-    """The Numba type of the arrays with one element type and rank."""
+class NpyArrayType(types.Container):
+    """The Numba type of the arrays with one element type and rank.
+
+    As a container it has Numba's own ``len``. An overload would come too late for a function that
+    has looked up ``len`` when its global array has this module imported.
+    """
 
     def __init__(self, dtype: Any, ndim: int) -> None:
         self.dtype = dtype
@@ -73,9 +79,25 @@ class NpyArrayType(types.Type):
         self.shape_type = types.UniTuple(types.intp, ndim)
         super().__init__(f"NpyArray({dtype}, {ndim}d)")
 
+    @property
+    def iterator_type(self) -> Any:
+        raise errors.TypingError("compiled code cannot iterate over an NpyArray; index it instead")
 
-def type_of(array: _Array) -> NpyArrayType:
-    """The Numba type of ``array``."""
+
+def type_of(array: _Array) -> Any:
+    """The Numba type of ``array``. If it can have none, a type that is named after the reason.
+
+    Numba's dispatcher asks through ``PyObject_HasAttr``, which prints any exception from Python
+    3.13. Before it compiles, it asks ``typeof``, and that raises.
+    """
+    try:
+        return _checked_type(array)
+    except (TypeError, NotImplementedError, errors.NumbaNotImplementedError) as error:
+        typeof_impl.register(type(array), _checked_type)
+        return types.Opaque(f"unusable NpyArray: {error}")
+
+
+def _checked_type(array: _Array, _context: Any = None) -> NpyArrayType:
     if not array.dtype.isnative:
         raise TypeError(f"{array!r} is byte-swapped; open it with native_order=True for Numba")
     return NpyArrayType(from_dtype(array.dtype), len(array.shape))
@@ -188,11 +210,9 @@ def _raise_for(status: int) -> None:
     raise RuntimeError(message)
 
 
-@overload(len, strict=False)
-def _length(array: Any) -> Any:
-    if isinstance(array, NpyArrayType):
-        return lambda array: array.shape[0]
-    return None
+@lower_builtin(len, NpyArrayType)
+def _length(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.compile_internal(builder, lambda array: array.shape[0], signature, arguments)
 
 
 @overload_attribute(NpyArrayType, "ndim", strict=False)
