@@ -1,31 +1,18 @@
-//! Running OpenBLAS's threaded calls on the pool.
-//!
-//! OpenBLAS can hand each batch of jobs to a callback instead of its own threads. What that asks of
-//! the callback is in `exec_blas` and `exec_threads` of its `driver/others/blas_server.c`:
-//!
-//! - The jobs of a batch wait for each other, so they must run at the same time.
-//! - Each job is given a *slot*, which picks a scratch buffer and a status word. Two jobs that run
-//!   at once in one slot corrupt each other's results.
-//! - LU factorisation bypasses the callback and uses OpenBLAS's own threads, which have the lowest
-//!   slots. A job in one of those can erase a thread's work, and the factorisation then hangs.
-//!
-//! So batches run one at a time, in the highest slots. Taking turns also bounds the spare threads.
+//! Finding the BLAS libraries in this process, and moving OpenBLAS to the pool.
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_void};
+mod batches;
+mod symbols;
+
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 
 use bedplate_base::error::Result;
-use bedplate_base::fork::{PerProcess, lock};
+use bedplate_base::json;
 use bedplate_base::library::{self, Library};
-use bedplate_base::once::OnceCell;
-use bedplate_base::thread::Uncancellable;
-use bedplate_base::{json, unwind};
 use serde::Serialize;
 
-use crate::profile::Source;
-use crate::together::run_together;
+use self::batches::{Callback, MutexFunction, OpenBlas, QueueFunction, ServerLock};
 
 /// The callback came in 0.3.28, but there a job in an unused slot finds no buffer.
 const MIN_VERSION: [u32; 3] = [0, 3, 29];
@@ -43,25 +30,21 @@ const KINDS: [(&str, &str); 9] = [
     ("libcblas.", "a generic BLAS"),
 ];
 
-type RunJob = unsafe extern "C" fn(slot: c_int, job: *mut c_void, data: c_int);
-type Callback = unsafe extern "C" fn(c_int, RunJob, c_int, usize, *mut c_void, c_int);
-type QueueFunction = unsafe extern "C" fn(c_long, *mut c_void) -> c_int;
+/// How many clock cycles OpenBLAS's own threads may spin for their next job: about as long as our
+/// workers do. They never yield, so with its default of 2^28 they keep the workers off the CPUs.
+const OWN_THREADS_SPIN: u32 = 1 << 17;
 
-/// A callback is not told who calls it, so each copy of OpenBLAS gets its own.
-const CALLBACKS: [Callback; 8] = [
-    callback::<0>,
-    callback::<1>,
-    callback::<2>,
-    callback::<3>,
-    callback::<4>,
-    callback::<5>,
-    callback::<6>,
-    callback::<7>,
+/// What we use of OpenBLAS's `blas_server.c`. Some builds export the first three.
+const INTERNALS: [&str; 5] = [
+    "blas_num_threads",
+    "exec_blas_async",
+    "exec_blas_async_wait",
+    "server_lock",
+    "thread_timeout",
 ];
-static SHARED: [OnceCell<OpenBlas>; CALLBACKS.len()] = [const { OnceCell::new() }; CALLBACKS.len()];
 
-/// Held while a batch runs.
-static TURN: PerProcess<Mutex<()>> = PerProcess::new();
+/// The size of a `pthread_mutex_t`, at least. Some builds use a spin lock of one word instead.
+const MUTEX_SIZE: u64 = 40;
 
 /// A BLAS library in this process.
 #[derive(Serialize)]
@@ -159,7 +142,6 @@ impl Build {
         }
         let lacks = |name: &str| format!("it does not export {name}");
         let public = |name| public_symbol(self.library, name).ok_or_else(|| lacks(name));
-        let internal = |name| self.library.symbol(name).ok_or_else(|| lacks(name));
         // SAFETY: that is the function's type in OpenBLAS.
         let get_parallel: extern "C" fn() -> c_int =
             unsafe { mem::transmute(public("get_parallel")?) };
@@ -171,9 +153,25 @@ impl Build {
         let slots = (self.config.split(' '))
             .find_map(|word| word.strip_prefix("MAX_THREADS=")?.parse().ok())
             .ok_or("it does not say how many threads it has room for")?;
-        // SAFETY: these are the symbols' types in OpenBLAS, and the library stays loaded.
-        let (set_callback, blas) = unsafe {
+        let table = symbols::find(self.get_config, &INTERNALS).unwrap_or_default();
+        let internal = |name| {
+            let address = table.get(name).map(|it| it.address);
+            address
+                .or_else(|| self.library.symbol(name))
+                .ok_or_else(|| {
+                    let cause = "its file has no such symbol or has been replaced";
+                    format!("{}, and {cause}", lacks(name))
+                })
+        };
+        // SAFETY: these are the symbols' types in OpenBLAS and libc, and the library stays loaded.
+        let (set_callback, blas, spin) = unsafe {
             let queue_function = mem::transmute::<*mut c_void, QueueFunction>;
+            let mutex_function = |name| {
+                let address = self.library.symbol(name)?;
+                Some(mem::transmute::<*mut c_void, MutexFunction>(address))
+            };
+            let mutex = table.get("server_lock").filter(|it| it.size >= MUTEX_SIZE);
+            let spin = table.get("thread_timeout").filter(|it| it.size == 4);
             (
                 mem::transmute::<*mut c_void, extern "C" fn(Callback)>(public(
                     "set_threads_callback_function",
@@ -183,7 +181,15 @@ impl Build {
                     threads: AtomicI32::from_ptr(internal("blas_num_threads")?.cast()),
                     start_own_threads: queue_function(internal("exec_blas_async")?),
                     wait_for_own_threads: queue_function(internal("exec_blas_async_wait")?),
+                    server_lock: mutex.and_then(|mutex| {
+                        Some(ServerLock {
+                            mutex: mutex.address.expose_provenance(),
+                            lock: mutex_function("pthread_mutex_lock")?,
+                            unlock: mutex_function("pthread_mutex_unlock")?,
+                        })
+                    }),
                 },
+                spin.map(|it| AtomicU32::from_ptr(it.address.cast())),
             )
         };
         let threads = blas.threads.load(Ordering::Relaxed);
@@ -193,61 +199,10 @@ impl Build {
                 (slots + 1) / 2
             ));
         }
-        let is_ours = |cell: &OnceCell<OpenBlas>| {
-            std::ptr::eq(cell.get_or_init(|| blas).threads, blas.threads)
-        };
-        let index = (SHARED.iter().position(is_ours))
-            .ok_or_else(|| format!("{} other copies are shared already", SHARED.len()))?;
-        set_callback(CALLBACKS[index]);
+        set_callback(blas.callback()?);
+        if let Some(spin) = spin {
+            spin.fetch_min(OWN_THREADS_SPIN, Ordering::Relaxed);
+        }
         Ok(())
-    }
-}
-
-/// A copy of OpenBLAS that has one of our callbacks.
-#[derive(Clone, Copy)]
-struct OpenBlas {
-    slots: c_int,
-    /// The highest thread count that it has been set to. It has one thread fewer of its own.
-    threads: &'static AtomicI32,
-    start_own_threads: QueueFunction,
-    wait_for_own_threads: QueueFunction,
-}
-
-impl OpenBlas {
-    fn has_slots_for(&self, jobs: c_int) -> bool {
-        self.threads.load(Ordering::Relaxed) - 1 + jobs <= self.slots
-    }
-}
-
-/// # Safety
-/// The copy of OpenBLAS in `SHARED[INDEX]` calls it, with `count` jobs of `job_size` bytes.
-unsafe extern "C" fn callback<const INDEX: usize>(
-    _wait: c_int,
-    run_job: RunJob,
-    count: c_int,
-    job_size: usize,
-    jobs: *mut c_void,
-    data: c_int,
-) {
-    let blas = SHARED[INDEX].get().expect("set before the callback is");
-    let _uncancellable = Uncancellable::begin();
-    let _turn = lock(TURN.get_or_init(Mutex::default));
-    let first_job = jobs.expose_provenance();
-    let job = |index: usize| std::ptr::with_exposed_provenance_mut(first_job + index * job_size);
-    // SAFETY: each job runs once, in a slot that no other thread is using.
-    let run = |index: usize| unsafe { run_job(blas.slots - 1 - index as c_int, job(index), data) };
-    let on_pool = || run_together(count as usize, Source::Named("OpenBLAS"), run);
-    // The thread count may have been raised since, and the system may refuse a spare thread.
-    if blas.has_slots_for(count) && unwind::catch(on_pool).is_ok() {
-        return;
-    }
-    if count == 1 {
-        return run(0);
-    }
-    // SAFETY: it is what `exec_blas` does without a callback. No thread of its own has the last slot.
-    unsafe {
-        (blas.start_own_threads)(1, job(1));
-        run(0);
-        (blas.wait_for_own_threads)(c_long::from(count) - 1, job(1));
     }
 }

@@ -47,6 +47,13 @@ def test_scenario(name, tmp_path_factory):
     run_scenario(name, tmp_path_factory.getbasetemp() / "numba-cache")
 
 
-def test_shared_blas():
-    scenario = "numpy_and_scipy_run_on_the_pool_wherever_they_are_called"
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "numpy_and_scipy_run_on_the_pool_wherever_they_are_called",
+        "too_many_threads_stay_with_openblas",
+    ],
+)
+def test_shared_blas(scenario):
+    """This NumPy's OpenBLAS exports none of its internals."""
     run_python(f"import blas_scenarios; blas_scenarios.{scenario}()")

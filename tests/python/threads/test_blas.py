@@ -16,6 +16,7 @@ SETTINGS = {"BEDPLATE_BLAS": None, "BEDPLATE_NUM_THREADS": 2, "OPENBLAS_NUM_THRE
     [
         "numpy_and_scipy_run_on_the_pool_wherever_they_are_called",
         "blas_runs_inside_a_prange",
+        pytest.param("lu_runs_inside_a_prange", marks=pytest.mark.full),
         pytest.param("too_many_threads_stay_with_openblas", marks=pytest.mark.full),
     ],
 )
@@ -48,10 +49,14 @@ STAND_INS = {
 }
 
 
+def build(source, path, *flags):
+    command = ["cc", "-shared", "-fPIC", *flags, "-xc", "-", "-o", path]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
 def test_another_blas_is_named_once_and_left_alone(tmp_path):
     for file, (source, _, _) in STAND_INS.items():
-        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / file]
-        subprocess.run(command, input=source, text=True, check=True)
+        build(source, tmp_path / file)
     source = """
         import ctypes, sys, warnings
         import bedplate
@@ -64,6 +69,49 @@ def test_another_blas_is_named_once_and_left_alone(tmp_path):
     printed = run_python(source, *(tmp_path / file for file in STAND_INS), env=SETTINGS)
     for line, (_, name, reason) in zip(printed.splitlines(), STAND_INS.values(), strict=True):
         assert f"leaves {name} (" in line and reason in line
+
+
+HIDING_OPENBLAS = """
+#include <pthread.h>
+static unsigned thread_timeout = 1 << 28;
+static pthread_mutex_t server_lock = PTHREAD_MUTEX_INITIALIZER;
+static void (*callback)(int, void (*)(int, int *, int), int, size_t, int *, int);
+const char *openblas_get_config(void) { return "OpenBLAS 0.3.34 MAX_THREADS=64"; }
+int openblas_get_parallel(void) { return 1; }
+void openblas_set_threads_callback_function(void *function) { callback = function; }
+unsigned spin(void) { return thread_timeout; }
+static void job(int slot, int *held, int data) { *held = !!pthread_mutex_trylock(&server_lock); }
+int lock_is_held_for_a_batch(void) {
+    int held[2] = {0, 0};
+    callback(1, job, 2, sizeof(int), held, 0);
+    return held[0] && held[1] && !pthread_mutex_trylock(&server_lock);
+}
+#pragma GCC visibility push(hidden)
+int blas_num_threads = %d;
+void exec_blas_async(void) {}
+void exec_blas_async_wait(void) {}
+"""
+
+
+def test_hidden_symbols_are_read_from_the_file_that_was_loaded(tmp_path):
+    for name in ("whole", "replaced", "newer"):
+        build(HIDING_OPENBLAS % 2, tmp_path / f"libopenblas_{name}.so")
+    build(HIDING_OPENBLAS % 2, tmp_path / "libopenblas_stripped.so", "-s")
+    build(HIDING_OPENBLAS % 41, tmp_path / "libopenblas_wide.so")
+    source = """
+        import ctypes, os, warnings
+        import bedplate
+        names = ["whole", "wide", "stripped", "replaced"]
+        loaded = [ctypes.CDLL(f"./libopenblas_{name}.so") for name in names]
+        os.replace("libopenblas_newer.so", "libopenblas_replaced.so")
+        warnings.simplefilter("ignore")
+        whole, wide, *unreadable = (it for it in bedplate.share_blas() if it.path[0] == ".")
+        assert whole.shared and "it has 41 threads" in wide.reason
+        assert ["does not export" in it.reason for it in unreadable] == [True, True]
+        assert [it.spin() for it in loaded] == [1 << 17] + [1 << 28] * 3
+        assert loaded[0].lock_is_held_for_a_batch()
+    """
+    run_python(source, env=SETTINGS, cwd=tmp_path)
 
 
 COUNTING_PLUGIN = """
