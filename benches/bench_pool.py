@@ -133,8 +133,7 @@ def main() -> None:
     cases = {f"BLAS: {title}": request for title, request in BLAS_CASES.items()}
     if cases := {title: request for title, request in cases.items() if bench.only in title}:
         processes = {
-            # Its LU factorisation still uses OpenBLAS's threads.
-            OURS: Process("shared", OPENBLAS_SETTLE_SECONDS),
+            OURS: Process("shared"),
             "own threads": Process("own", OPENBLAS_SETTLE_SECONDS),
             "own threads, no spinning": Process("own", OPENBLAS_THREAD_TIMEOUT="4"),
         }
