@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bedplate_base::error::Result;
 
+use crate::edits;
 use crate::entry::Unit;
 use crate::files::{Files, Line};
 use crate::import::{Context, import};
@@ -26,5 +27,7 @@ pub fn operations(llvm: &str) -> Result<u32> {
         dispatch: &Dispatch::default(),
         files: &Files::new("source", b"", false),
     };
-    import(llvm, &context).map(|(kernel, _)| kernel.operations)
+    // The edits are given this text too, since they read the same language.
+    drop(edits::edit(llvm));
+    Ok(import(llvm, &context)?.map_or(0, |(kernel, _)| kernel.operations))
 }

@@ -4,7 +4,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `source` | the entry point, [`Source`] |
-//! | `toolchain`, `shifts` | finding and running clang and opt, and the one edit between them |
+//! | `toolchain`, `edits` | finding and running clang and opt, and the edits between them |
 //! | `tokens`, `files` | preprocessed text, and the user's files that it came from |
 //! | `outline`, `attributes` | the kernels and function constants that a source declares |
 //! | `rewrite`, `methods` | C++ for the tokens that are not C++ |
@@ -34,6 +34,7 @@ mod attributes;
 mod batch;
 mod constants;
 mod diagnostics;
+mod edits;
 mod entry;
 mod files;
 mod import;
@@ -41,7 +42,6 @@ mod llvm;
 mod methods;
 mod outline;
 mod rewrite;
-mod shifts;
 mod signature;
 mod source;
 mod tokens;

@@ -16,7 +16,7 @@ use crate::constants::{self, Constant};
 use crate::diagnostics;
 use crate::entry::Unit;
 use crate::files::Files;
-use crate::import::{Context, import};
+use crate::import::{Context, import, malformed};
 use crate::signature::{Dispatch, Parameter};
 use crate::tokens::{PURPOSE, Tokens};
 use crate::toolchain::{Failure, Toolchain};
@@ -28,6 +28,11 @@ const MAX_SOURCE_BYTES: u64 = 64 << 20;
 const IMPORT_BYTES_PER_BYTE: usize = 16;
 
 const CONFINED_TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// What comes before the C++ to choose the form of `simdgroup_matrix`. The devices' own whole
+/// matrices are tried first, since they are much faster. Parts that lanes hold serve any kernel.
+const WHOLE_MATRICES: &str = "#define __WHOLE_MATRICES\n";
+const MATRICES_IN_LANES: &str = "";
 
 /// Shows clang the folder that this is written to, and nothing else.
 const ONLY_THIS_FOLDER: &str = r#"{"version": 0, "fallthrough": false, "root-relative": "overlay-dir",
@@ -121,13 +126,14 @@ impl Source {
     }
 
     /// The optimised LLVM IR of one of the outline's functions.
-    fn llvm(&self, number: usize, constants: &[Constant]) -> Result<String> {
+    fn llvm(&self, number: usize, constants: &[Constant], matrices: &str) -> Result<String> {
         let Unit {
             tokens, outline, ..
         } = &self.unit;
         let cpp = self
             .unit
             .cpp(&[number], &constants::table(tokens, outline, constants)?)?;
+        let cpp = matrices.to_owned() + &cpp;
         let key = Key::new(
             &[self.toolchain.identity().as_bytes(), cpp.as_bytes()],
             "ll",
@@ -152,7 +158,12 @@ impl Source {
     ) -> Result<Compiled> {
         let compile = || {
             let number = self.number_of(name)?;
-            self.import(&self.llvm(number, constants)?, name, dispatch)
+            let with =
+                |matrices| self.import(&self.llvm(number, constants, matrices)?, name, dispatch);
+            match with(WHOLE_MATRICES)? {
+                Some(compiled) => Ok(compiled),
+                None => with(MATRICES_IN_LANES)?.ok_or_else(malformed),
+            }
         };
         compile().map_err(|error| error.about(format_args!("kernel `{name}`")))
     }
@@ -166,6 +177,32 @@ impl Source {
         dispatch: &Dispatch,
         then: impl Fn(Compiled) -> Result<T>,
     ) -> Result<Vec<Result<T>>> {
+        let with = |names, matrices| self.try_together(names, constants, matrices, dispatch, &then);
+        let first = with(names, WHOLE_MATRICES)?;
+        let left = names.iter().zip(&first).filter(|each| each.1.is_none());
+        let left: Vec<_> = left.map(|each| each.0.clone()).collect();
+        let mut second = match left[..] {
+            [] => Vec::new(),
+            _ => with(&left, MATRICES_IN_LANES)?,
+        }
+        .into_iter();
+        let outcomes = first
+            .into_iter()
+            .map(|each| each.or_else(|| second.next()?));
+        Ok(outcomes
+            .map(|each| each.unwrap_or_else(|| Err(malformed())))
+            .collect())
+    }
+
+    /// `None` for each kernel that `matrices` do not serve.
+    fn try_together<T>(
+        &self,
+        names: &[String],
+        constants: &[Constant],
+        matrices: &str,
+        dispatch: &Dispatch,
+        then: impl Fn(Compiled) -> Result<T>,
+    ) -> Result<Vec<Option<Result<T>>>> {
         // One that is refused by name need not fail the others.
         let accepted = |name: &String| {
             let number = self.number_of(name)?;
@@ -176,7 +213,7 @@ impl Source {
         let mut wanted: Vec<usize> = numbers.iter().flatten().copied().collect();
         wanted.sort_unstable();
         wanted.dedup();
-        let cpp = self.unit.cpp(&wanted, &self.trial_table(constants)?)?;
+        let cpp = matrices.to_owned() + &self.unit.cpp(&wanted, &self.trial_table(constants)?)?;
         let llvm = cache()?.in_scratch_folder(|folder| {
             let output = folder.output();
             self.explain(
@@ -191,9 +228,11 @@ impl Source {
             let number = number?;
             let place = wanted.partition_point(|&each| each < number);
             interrupt::check()?;
-            then(self.import(&batch.kernel(place), name, dispatch)?)
+            let compiled = self.import(&batch.kernel(place), name, dispatch)?;
+            compiled.map(&then).transpose()
         };
-        Ok(names.iter().zip(numbers).map(finish).collect())
+        let outcomes = names.iter().zip(numbers).map(finish);
+        Ok(outcomes.map(Result::transpose).collect())
     }
 
     /// Has clang check what all the kernels share, with the constants of
@@ -226,7 +265,7 @@ impl Source {
         })
     }
 
-    fn import(&self, llvm: &str, name: &str, dispatch: &Dispatch) -> Result<Compiled> {
+    fn import(&self, llvm: &str, name: &str, dispatch: &Dispatch) -> Result<Option<Compiled>> {
         let Unit {
             tokens, outline, ..
         } = &self.unit;
@@ -242,8 +281,8 @@ impl Source {
             dispatch,
             files: self.files(),
         };
-        let (kernel, parameters) = import(llvm, &context)?;
-        Ok(Compiled { kernel, parameters })
+        let imported = import(llvm, &context)?;
+        Ok(imported.map(|(kernel, parameters)| Compiled { kernel, parameters }))
     }
 
     fn explain(&self, failure: Option<Failure>) -> Result<()> {

@@ -10,8 +10,8 @@ use std::{env, fs};
 use bedplate_base::cache::{self, Cancellation, Limits, Outcome};
 use bedplate_base::error::{Error, Result, error};
 
+use crate::edits;
 use crate::entry::ENTRY;
-use crate::shifts;
 
 /// Earlier versions lack arithmetic on `__bf16`.
 const MIN_VERSION: u32 = 19;
@@ -34,9 +34,11 @@ const COMMON_FLAGS: &str = "--no-default-config -x c++ -std=c++17 -nostdinc -w -
 const PREPROCESS_FLAGS: &str = "-E --target=spir64";
 
 /// - nvptx passes small structs as they are, where x86 packs them into integers.
+/// - From clang 22, sm_90 needs its version of PTX to be stated.
 /// - SYCL has address spaces that overloads can tell apart, and that a method's `this` accepts.
 /// - No optimisation may assume that the kernel is free of the faults that `checked` looks for.
 const COMPILE_FLAGS: &str = "--target=nvptx64-nvidia-cuda -march=sm_90 -Xclang -fsycl-is-device \
+    -Xclang -target-feature -Xclang +ptx80 \
     -Xclang -aux-triple -Xclang x86_64-linux-gnu -fdeclspec -fsigned-char -fno-exceptions \
     -fno-rtti -fno-builtin -fno-threadsafe-statics -ffp-contract=off -Wno-c++11-narrowing \
     -Wno-invalid-constexpr -Xclang -ffloat16-excess-precision=none \
@@ -45,15 +47,18 @@ const COMPILE_FLAGS: &str = "--target=nvptx64-nvidia-cuda -march=sm_90 -Xclang -
     -fno-finite-loops -fno-delete-null-pointer-checks -Xclang -no-enable-noundef-analysis \
     -fno-caret-diagnostics -ftemplate-backtrace-limit=0";
 
+/// `edits` replaces each zero that an unset variable is given.
 const EMIT_FLAGS: &str = "-S -emit-llvm -O1 -funroll-loops -Xclang -disable-llvm-passes \
     -Xclang -disable-lifetime-markers -gline-tables-only -gno-column-info -fdebug-compilation-dir=. \
-    -fno-discard-value-names";
+    -fno-discard-value-names -ftrivial-auto-var-init=zero";
 
-/// Inlines everything, and turns what variables it can into values.
+/// Inlines everything, and turns what variables it can into values. It peels no loop, which would
+/// give the loop's exit values that the devices must choose among.
 const OPT_FLAGS: &str = "-S -force-remove-attribute=noinline -force-attribute=alwaysinline \
+    -unroll-peel-max-count=0 -unroll-threshold=600 \
     -passes=internalize,globaldce,forceattrs,cgscc(devirt<8>(inline,function(sroa,instsimplify,simplifycfg))),\
     globaldce,function(sccp,early-cse,simplifycfg,loop(loop-unroll-full),sroa,sccp,\
-    early-cse,instsimplify,simplifycfg,adce,scalarizer,lower-switch),globaldce";
+    lower-constant-intrinsics,early-cse,instsimplify,simplifycfg,adce,scalarizer,lower-switch),globaldce";
 
 /// A clang, and the opt of the same LLVM.
 #[derive(Clone, Debug)]
@@ -124,7 +129,10 @@ impl Toolchain {
                 .ok()
         };
         let (clang, stamps) = (&self.clang, [stamp(&self.clang), stamp(&self.opt)]);
-        format!("{clang:?} {stamps:?} {COMMON_FLAGS} {COMPILE_FLAGS} {EMIT_FLAGS} {OPT_FLAGS}")
+        let version = env!("CARGO_PKG_VERSION");
+        format!(
+            "{version} {clang:?} {stamps:?} {COMMON_FLAGS} {COMPILE_FLAGS} {EMIT_FLAGS} {OPT_FLAGS}"
+        )
     }
 
     /// `arguments` name the input, and the folders and macros that it needs.
@@ -164,7 +172,7 @@ impl Toolchain {
         if let Some(failure) = self.produce(clang.arg(input), &unoptimised)? {
             return Ok(Some(failure));
         }
-        let edit = |llvm: String| fs::write(&unoptimised, shifts::with_masked_counts(&llvm));
+        let edit = |llvm: String| fs::write(&unoptimised, edits::edit(&llvm));
         let edited = fs::read_to_string(&unoptimised).and_then(edit);
         edited.map_err(|cause| Error::file("edit", &unoptimised, cause))?;
         let mut opt = Command::new(&self.opt);

@@ -2,8 +2,8 @@
 
 use bedplate_base::error::Result;
 use bedplate_metal_language::ir::{
-    Action, Address, Atomic, AtomicOperation, Binary, Memory, MemoryId, Operand, Operation, Scalar,
-    Space,
+    Action, Address, Atomic, AtomicOperation, Binary, MatrixAction, Memory, MemoryId, Operand,
+    Operation, Scalar, Space,
 };
 
 use super::context::malformed;
@@ -15,13 +15,13 @@ use crate::llvm::{Instruction, Type, Typed};
 const MAX_UNROLLED_COPIES: u64 = 64;
 
 /// A pointer, and the memories that it may point into.
-struct Place {
-    pointer: Pointer,
-    memories: Vec<MemoryId>,
+pub struct Place {
+    pub pointer: Pointer,
+    pub memories: Vec<MemoryId>,
 }
 
 impl<'a> Importer<'a> {
-    fn place(&mut self, operand: &Typed<'a>) -> Result<Place> {
+    pub(super) fn place(&mut self, operand: &Typed<'a>) -> Result<Place> {
         let pointer = self.pointer(operand)?;
         let mut memories = self.points_to.targets(&operand.value);
         if let Operand::Constant(_, tag) = pointer.tag {
@@ -48,7 +48,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Emits the action for the one of `memories` that the pointer's tag names.
-    fn at(
+    pub(super) fn at(
         &mut self,
         pointer: Pointer,
         memories: &[MemoryId],
@@ -69,6 +69,7 @@ impl<'a> Importer<'a> {
             });
             let writes = match &chosen {
                 Action::Atomic(atomic) => atomic.operation != AtomicOperation::Load,
+                Action::Matrix(action) => matches!(**action, MatrixAction::Store { .. }),
                 other => matches!(other, Action::Store(..)),
             };
             if writes && self.is_read_only(memory) {
@@ -107,7 +108,7 @@ impl<'a> Importer<'a> {
 
     /// A place that is stored to. Casting `const` away from a buffer is refused, since its caller
     /// may have passed memory that is read-only.
-    fn writable_place(&mut self, operand: &Typed<'a>) -> Result<Place> {
+    pub(super) fn writable_place(&mut self, operand: &Typed<'a>) -> Result<Place> {
         let place = self.place(operand)?;
         if place
             .memories
@@ -208,23 +209,18 @@ impl<'a> Importer<'a> {
         let Operand::Constant(_, length) = self.scalar(length, Scalar::U64)? else {
             return self.refuse("a copy's length must be a constant");
         };
+        if self.holds_matrices(to) {
+            return self.copy_matrices(to, from, length);
+        }
+        if self.is_unset(from) && self.unset_memory(to, length) {
+            return Ok(());
+        }
         let target = self.writable_place(to)?;
         let source = if from.ty == Type::Pointer {
             Some(self.place(from)?)
         } else {
             None
         };
-        // What the optimiser leaves of a struct's padding.
-        let is_never_written = |&memory: &MemoryId| {
-            matches!(self.kernel.memory(memory).space, Space::Thread { .. })
-                && !self.points_to.written.contains(&memory.0)
-        };
-        if source
-            .as_ref()
-            .is_some_and(|source| source.memories.iter().all(is_never_written))
-        {
-            return Ok(());
-        }
         self.check_access(to, target.pointer, &target.memories, to.alignment);
         if let Some(Place { pointer, memories }) = &source {
             self.check_access(from, *pointer, memories, from.alignment);

@@ -47,11 +47,12 @@ const UNARY: [(&str, Unary); 29] = {
     ]
 };
 
-const BINARY: [(&str, Binary); 11] = {
+const BINARY: [(&str, Binary); 12] = {
     use Binary::*;
     [
         ("add", Add),
         ("multiply", Multiply),
+        ("divide", Divide),
         ("min", Min),
         ("max", Max),
         ("and", And),
@@ -109,6 +110,14 @@ impl<'a> Importer<'a> {
                 self.barrier(scope, flags).map(|()| None)?
             }
             (["@metal", "fence"], [flags, scope]) => self.fence(flags, scope).map(|()| None)?,
+            (["@metal", "keep", _], _) => None,
+            (["@metal", "unset", name, _], _) => Some(self.unset_value(name, call)?),
+            (["@metal", "element", kind, name, numbers @ ..], indices) => self
+                .element_access((kind, name), numbers, indices)
+                .map(|()| None)?,
+            (["@metal", "matrix", operation], operands) => {
+                self.matrix_call(operation, operands).map(|()| None)?
+            }
             (["@metal", "limit_threads"], [limit]) => {
                 let Operand::Constant(_, limit) = self.scalar(limit, Scalar::U32)? else {
                     return self.refuse("max_total_threads_per_threadgroup must be a constant");

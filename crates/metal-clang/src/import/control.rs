@@ -121,15 +121,32 @@ impl<'a> Importer<'a> {
         if let Some((index, leaves)) = test {
             body = head.split_off(index + 1);
             self.position = head.pop().map_or(self.position, |test| test.position);
-            mem::swap(&mut self.out, &mut head);
-            condition = self.compute(Scalar::Bool, Operation::Unary(Unary::Not, leaves));
-            mem::swap(&mut self.out, &mut head);
+            condition = match self.negations.get(&leaves) {
+                // `native` unrolls a loop only if its head is the comparison alone.
+                Some(&stays) => {
+                    head.pop();
+                    stays
+                }
+                None => {
+                    mem::swap(&mut self.out, &mut head);
+                    let stays = self.negated(leaves);
+                    mem::swap(&mut self.out, &mut head);
+                    stays
+                }
+            };
         }
         self.emit(Action::Loop {
             head,
             condition,
             body,
         });
+    }
+
+    /// For the one test that comes next.
+    fn negated(&mut self, condition: Operand) -> Operand {
+        let negation = self.compute(Scalar::Bool, Operation::Unary(Unary::Not, condition));
+        self.negations.insert(negation, condition);
+        negation
     }
 
     fn instructions_of(&self, flow: &Flow, node: usize) -> &'a [Instruction<'a>] {
@@ -161,7 +178,7 @@ impl<'a> Importer<'a> {
                     )
                 };
                 if leaves(&otherwise) && (!leaves(&then) || otherwise.len() < then.len()) {
-                    condition = self.compute(Scalar::Bool, Operation::Unary(Unary::Not, condition));
+                    condition = self.negated(condition);
                     mem::swap(&mut then, &mut otherwise);
                 }
                 let rest = if leaves(&then) {

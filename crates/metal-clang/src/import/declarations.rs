@@ -5,7 +5,7 @@
 
 use bedplate_metal_language::ir::{Action, Operand, Register, Statement};
 use bedplate_metal_language::operands::{
-    Operands, operands_of, operands_of_atomic, operands_of_check,
+    Operands, operands_of, operands_of_atomic, operands_of_check, operands_of_matrix,
 };
 
 /// A statement, by the number of its list and its index there. A loop's head and body are one list.
@@ -52,6 +52,7 @@ impl Scopes {
                     ([&mut address.index, value].into_iter().collect(), None)
                 }
                 Action::Atomic(atomic) => (operands_of_atomic(atomic), None),
+                Action::Matrix(action) => (operands_of_matrix(action), None),
                 Action::Check(check) => (operands_of_check(check), None),
                 Action::If { condition, .. } => ([condition].into_iter().collect(), None),
                 _ => (Operands::new(), None),

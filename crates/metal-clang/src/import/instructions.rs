@@ -22,7 +22,10 @@ impl<'a> Importer<'a> {
         }
         let is_elsewhere = matches!(instruction.opcode, "phi" | "br" | "ret" | "unreachable");
         if !is_elsewhere && !self.memories.by_name.contains_key(instruction.name) {
-            let parts = self.evaluate(instruction)?;
+            let parts = match self.reshape_unset(instruction)? {
+                Some(parts) => parts,
+                None => self.evaluate(instruction)?,
+            };
             self.values.insert(instruction.name, parts);
         }
         Ok(())
@@ -49,7 +52,10 @@ impl<'a> Importer<'a> {
                 vec![Part::Pointer(self.element_pointer(ty, base, indices)?)]
             }
             ("addrspacecast", [same]) => self.parts(same)?,
-            ("freeze", [same]) => self.parts(same)?,
+            ("freeze", [same]) => {
+                let parts = self.parts(same)?.into_iter();
+                parts.map(|part| self.freeze(part)).collect()
+            }
             ("bitcast", [from]) => self.reinterpret(from, ty)?,
             ("ptrtoint", [from]) => {
                 let (address, wanted) = (self.address_of(from)?, self.scalar_type(ty, false)?);
@@ -92,6 +98,15 @@ impl<'a> Importer<'a> {
             (_, [left, right]) => scalar(self.arithmetic(opcode, left, right)?),
             _ => return self.refuse(format!("LLVM's `{opcode}` is not supported")),
         })
+    }
+
+    fn freeze(&mut self, part: Part) -> Part {
+        match part {
+            Part::Scalar(value) => {
+                Part::Scalar(self.compute(self.kernel.type_of(value), Operation::Freeze(value)))
+            }
+            other => other,
+        }
     }
 
     fn select_at(

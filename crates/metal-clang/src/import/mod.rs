@@ -8,6 +8,7 @@
 //! | `parts`, `values` | registers, constants, and emitting an operation |
 //! | `instructions`, `arithmetic`, `pointers`, `access` | LLVM's instructions |
 //! | `calls` | LLVM's intrinsics, and the functions that the library leaves undefined |
+//! | `matrices`, `variables` | `simdgroup_matrix`, and the marks that `edits` puts on variables |
 //! | `checks` | what only the strict device looks at |
 
 mod access;
@@ -19,12 +20,14 @@ mod control;
 mod declarations;
 mod flow;
 mod instructions;
+mod matrices;
 mod memories;
 mod parts;
 mod pointers;
 mod points_to;
 mod state;
 mod values;
+mod variables;
 
 use std::collections::{HashMap, HashSet};
 
@@ -35,24 +38,30 @@ use crate::entry::ENTRY;
 use crate::llvm;
 use crate::signature::Parameter;
 
-pub use context::Context;
+pub use context::{Context, malformed};
+use matrices::Matrices;
 use memories::Memories;
 use points_to::PointsTo;
 use state::Importer;
 
 /// The kernel, and the parameters that a launch binds. It recurses as deep as the kernel is long.
-pub fn import(text: &str, context: &Context<'_>) -> Result<(Kernel, Vec<Parameter>)> {
+///
+/// `None` if it was compiled with whole matrices, and needs each lane to hold its part of them.
+pub fn import(text: &str, context: &Context<'_>) -> Result<Option<(Kernel, Vec<Parameter>)>> {
     let module = llvm::parse(text, ENTRY)?;
     let flow = flow::Flow::of(&module.blocks)?;
     let mut memories = Memories::of(&module, context)?;
     let points_to = PointsTo::of(&module, &flow, &memories);
+    let Some(matrices) = Matrices::of(&module, &points_to, &memories.list) else {
+        return Ok(None);
+    };
     let kernel = Kernel {
         name: context.name.to_owned(),
         thread_limit: None,
         operations: 0,
         registers: Vec::new(),
         memories: std::mem::take(&mut memories.list),
-        matrices: Vec::new(),
+        matrices: matrices.arrays,
         body: Vec::new(),
     };
     let mut importer = Importer {
@@ -64,6 +73,9 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<(Kernel, Vec<Paramete
         values: HashMap::new(),
         half_products: HashMap::new(),
         inner_bounds: HashMap::new(),
+        unset: HashSet::new(),
+        matrix_arrays: matrices.places,
+        negations: HashMap::new(),
         accessed: HashSet::new(),
         open_nodes: 0,
         out: Vec::new(),
@@ -84,5 +96,5 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<(Kernel, Vec<Paramete
             is_required: parameter.is_required && accessed.contains(&id),
             ..parameter
         });
-    Ok((kernel, parameters.collect()))
+    Ok(Some((kernel, parameters.collect())))
 }

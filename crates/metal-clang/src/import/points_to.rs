@@ -19,8 +19,6 @@ pub struct PointsTo<'a> {
     by_name: HashMap<&'a str, Set>,
     /// Of all the pointers that are stored anywhere, and so of each that is loaded.
     stored: Set,
-    /// The memories that anything may write to.
-    pub written: Set,
 }
 
 impl<'a> PointsTo<'a> {
@@ -50,19 +48,6 @@ impl<'a> PointsTo<'a> {
                     set.extend(found);
                 }
             }
-        }
-        for instruction in module.blocks.iter().flat_map(|block| &block.instructions) {
-            let target = match instruction.opcode {
-                "store" => instruction.operands.get(1),
-                "call" if !instruction.detail.starts_with("@llvm.mem") => None,
-                "call" | "atomicrmw" | "cmpxchg" => instruction.operands.first(),
-                _ => None,
-            };
-            sets.written.extend(
-                target
-                    .map(|target| sets.of_value(&target.value))
-                    .unwrap_or_default(),
-            );
         }
         sets
     }

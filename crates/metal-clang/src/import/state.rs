@@ -23,6 +23,12 @@ pub struct Importer<'a> {
     pub half_products: HashMap<Operand, (Operand, Operand)>,
     /// For each pointer into an inner array, the checks of its indices.
     pub inner_bounds: HashMap<&'a str, Vec<Check>>,
+    /// The values that are all or part of an unset variable.
+    pub unset: HashSet<&'a str>,
+    /// The place among the kernel's matrices of each variable that holds some.
+    pub matrix_arrays: HashMap<MemoryId, u32>,
+    /// What each condition that `control` negated was before.
+    pub negations: HashMap<Operand, Operand>,
     pub accessed: HashSet<MemoryId>,
     /// How many nodes of the graph are being written, one inside another.
     pub open_nodes: usize,

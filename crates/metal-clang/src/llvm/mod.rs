@@ -7,5 +7,5 @@ mod parser;
 mod types;
 
 pub use module::{Block, Global, Instruction, Module, Typed, Value};
-pub use parser::parse;
+pub use parser::{Parser, parse};
 pub use types::Type;

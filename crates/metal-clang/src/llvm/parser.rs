@@ -1,6 +1,7 @@
 //! From text to a [`Module`]. opt writes each instruction and definition on one line.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use bedplate_base::error::{Result, error};
 use bedplate_base::memory::excerpt;
@@ -33,20 +34,7 @@ const CASTS: [&str; 13] = [
 
 /// Reads the globals of `text`, and its function `entry`.
 pub fn parse<'a>(text: &'a str, entry: &str) -> Result<Module<'a>> {
-    let (mut metadata, mut definitions) = (Metadata::default(), HashMap::new());
-    for line in text.lines() {
-        match line.split_once(" = ") {
-            Some((name, rest)) if name.starts_with('!') => drop(metadata.0.insert(name, rest)),
-            Some((name, rest)) if name.starts_with('%') => drop(definitions.insert(name, rest)),
-            _ => {}
-        }
-    }
-    let mut parser = Parser {
-        tokens: Lexer(""),
-        definitions,
-        named: HashMap::new(),
-        depth: 0,
-    };
+    let (metadata, mut parser) = (Metadata(definitions(text, '!')), Parser::new(text));
     let mut module = Module {
         globals: HashMap::new(),
         blocks: Vec::new(),
@@ -94,15 +82,53 @@ pub fn parse<'a>(text: &'a str, entry: &str) -> Result<Module<'a>> {
     Ok(module)
 }
 
-struct Parser<'a> {
+/// The text of each definition whose name starts with `sigil`.
+fn definitions(text: &str, sigil: char) -> HashMap<&str, &str> {
+    let lines = text.lines().filter(|line| line.starts_with(sigil));
+    lines.filter_map(|line| line.split_once(" = ")).collect()
+}
+
+/// Reads single lines of a module.
+pub struct Parser<'a> {
     tokens: Lexer<'a>,
     /// The text of each named type.
     definitions: HashMap<&'a str, &'a str>,
     named: HashMap<&'a str, Type>,
+    unions: Vec<Type>,
     depth: u32,
 }
 
 impl<'a> Parser<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self {
+            tokens: Lexer(""),
+            definitions: definitions(text, '%'),
+            named: HashMap::new(),
+            unions: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    pub fn instruction_in(&mut self, line: &'a str) -> Option<Instruction<'a>> {
+        self.tokens = Lexer(line);
+        self.instruction()
+    }
+
+    /// All the named types, in no order.
+    pub fn structs(&mut self) -> Vec<Type> {
+        let names: Vec<_> = self.definitions.keys().copied().collect();
+        let types = names.into_iter().filter_map(|name| self.named_type(name));
+        types.collect()
+    }
+
+    /// LLVM has a struct of one member in its place, and only the name tells.
+    pub fn is_union(&self, ty: &Type) -> bool {
+        self.unions.iter().any(|each| match (each, ty) {
+            (Type::Aggregate(each), Type::Aggregate(ty)) => Rc::ptr_eq(each, ty),
+            _ => false,
+        })
+    }
+
     fn expect(&mut self, token: &str) -> Option<()> {
         self.tokens.eat(token).then_some(())
     }
@@ -178,6 +204,9 @@ impl<'a> Parser<'a> {
         if !self.named.contains_key(name) {
             self.tokens = Lexer(self.definitions.get(name)?);
             let ty = self.nested(Self::ty)?;
+            if name.trim_start_matches(['%', '"']).starts_with("union.") {
+                self.unions.push(ty.clone());
+            }
             self.named.insert(name, ty);
         }
         self.named.get(name).cloned()

@@ -131,19 +131,24 @@ impl Type {
         Some((*offset, before.fold(0, u64::saturating_add), ty))
     }
 
+    /// Each member or element, with its offset.
+    pub fn members(&self) -> impl Iterator<Item = (u64, &Self)> {
+        let (members, length) = match self {
+            Self::Aggregate(aggregate) => (&aggregate.members[..], aggregate.length),
+            _ => (&[][..], 0),
+        };
+        let stride = self.element().map_or(0, Self::bytes);
+        let members = (0..length).zip(members.iter().cycle());
+        members.map(move |(index, (offset, ty))| (offset + index * stride, ty))
+    }
+
     /// Its scalars in order, each with its offset from `start`.
     pub fn flatten(&self, start: u64, out: &mut Vec<(u64, Self)>) {
         match self {
             _ if self.scalars() == 0 => {}
-            Self::Aggregate(aggregate) => {
-                let members = aggregate
-                    .members
-                    .iter()
-                    .cycle()
-                    .take(aggregate.length as usize);
-                let stride = self.element().map_or(0, Self::bytes);
-                for (index, (offset, ty)) in (0..).zip(members) {
-                    ty.flatten(start + offset + index * stride, out);
+            Self::Aggregate(_) => {
+                for (offset, ty) in self.members() {
+                    ty.flatten(start + offset, out);
                 }
             }
             _ => out.push((start, self.clone())),

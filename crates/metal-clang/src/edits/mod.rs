@@ -1,0 +1,43 @@
+//! Edits to clang's output, before `opt` reads it.
+//!
+//! The optimiser takes a kernel to be free of faults, and would remove or hide those that `checked`
+//! looks for. Each edit keeps one kind in sight, mostly as a call that the importer knows.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `function` | the function at hand, and where its pointers come from |
+//! | `arithmetic` | shifts and divisions that C++ leaves undefined |
+//! | `variables` | unset variables, and indices into a thread's arrays |
+//! | `copies` | reads whose value is not used, and the padding of structs |
+
+mod arithmetic;
+mod copies;
+mod function;
+mod variables;
+
+use function::Editor;
+pub use variables::UNSET;
+
+/// `llvm` is clang's own output, in which arithmetic has no flags and each access has a line.
+pub fn edit(llvm: &str) -> String {
+    let mut editor = Editor::new(llvm);
+    for line in llvm.lines() {
+        let is_replaced = editor.read(line).and_then(|instruction| {
+            editor.mark_elements(&instruction);
+            match instruction.opcode {
+                "shl" | "lshr" | "ashr" => editor.shift(&instruction),
+                "sdiv" | "udiv" | "srem" | "urem" => editor.division(&instruction),
+                "alloca" | "store" | "call" if editor.declares(&instruction) => {
+                    editor.unset(&instruction)
+                }
+                "load" => editor.load(&instruction),
+                "call" => editor.copy(&instruction),
+                _ => None,
+            }
+        });
+        if is_replaced.is_none() {
+            editor.keep_line();
+        }
+    }
+    editor.finish()
+}
