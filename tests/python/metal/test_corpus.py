@@ -1,5 +1,7 @@
 """Both CPU devices against NumPy, on kernels that TVM generated."""
 
+import itertools
+
 import numpy as np
 import pytest
 from metal_samples import (
@@ -18,7 +20,7 @@ UNWRITTEN = 0xFF
 
 
 def run_and_compare(case, device, max_groups=None):
-    """With `max_groups`, the last launch has no more groups than that along any axis."""
+    """Returns the output's bits. The last launch has at most `max_groups` along any axis."""
     inputs = make_inputs(case)
     out = inputs["out"]
     out.view(np.uint8)[:] = UNWRITTEN
@@ -42,6 +44,7 @@ def run_and_compare(case, device, max_groups=None):
     expected = expected_output(case, inputs).astype(np.float64)
     tolerance = MANIFEST[case]["tol_rel_to_max_abs"] * np.abs(expected).max()
     assert np.abs(out[written].astype(np.float64) - expected[written]).max() <= tolerance
+    return bits
 
 
 @pytest.mark.parametrize("case", VALID_CASES)
@@ -58,6 +61,25 @@ def test_checked_matches_numpy_on_the_first_groups(case):
 @pytest.mark.parametrize("case", VALID_CASES)
 def test_checked_matches_numpy_on_every_group(case):
     run_and_compare(case, "checked")
+
+
+QUICK_THROUGH_CLANG = [("matmul_simdgroup_f16", "checked"), ("softmax_shuffle", "checked")]
+QUICK_THROUGH_CLANG += [("relu_half4", "native")]
+
+
+@pytest.mark.parametrize(
+    ("case", "device"),
+    [
+        pytest.param(*pair, marks=[] if pair in QUICK_THROUGH_CLANG else pytest.mark.full)
+        for pair in itertools.product(VALID_CASES, ["native", "checked"])
+    ],
+)
+def test_both_front_ends_give_the_same_bits(case, device, monkeypatch):
+    results = []
+    for front_end in ("builtin", "clang"):
+        monkeypatch.setenv("BEDPLATE_METAL_FRONT_END", front_end)
+        results.append(run_and_compare(case, device, 3 if device == "checked" else None))
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("device", ["native", "checked"])
