@@ -44,7 +44,7 @@ FAULTS = {
 CORRECT = {
     "Padded p; p.whole = 1, p.small = 2; *(device Padded*)out = p;": [1, 2],
     "Padded q[2]; q[in[1]].whole = 1, q[in[1]].small = 2; *(device Padded*)out = q[1];": [1, 2],
-    "padded[0].whole = 3, padded[0].small = 4; Padded r = padded[0]; *(device Padded*)out = r;": [3],
+    "padded->whole = 3, padded->small = 4; Padded r = padded[0]; *(device Padded*)out = r;": [3],
     "padded[1].whole = 5, padded[1].small = 6; assign((device Padded*)out, padded + 1);": [5, 6],
     "Aligned s[2]; s[in[1]].small = 7, s[in[1]].wide = 0; *(device Aligned*)out = s[1];": [7],
     "int3 u[2]; u[in[1]] = int3(1, 2, 3); *(device int3*)out = u[1];": [1, 2, 3],
@@ -53,8 +53,8 @@ CORRECT = {
     "uchar4 g; g.x = 9, g.y = g.z = g.w = in[0]; out[0] = as_type<int>(g);": [9],
     "Bytes h = *(device const Bytes*)(in + 6); *(device Bytes*)out = h; out[0] = out[1] >> 8;": [7],
     "int zero = 0; out[0] = in[5] / zero, out[1] = in[5] % zero, out[2] = in[5] / 0;": [0, 5, 0],
-    "int least = INT_MIN, minus = -1; out[0] = least / minus == least, out[1] = in[1] << 33;": [1, 2],
-}  # fmt: skip
+    "int low = INT_MIN, minus = -1; out[0] = low / minus == low, out[1] = in[1] << 33;": [1, 2],
+}
 
 
 @functools.cache
