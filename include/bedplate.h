@@ -1884,6 +1884,15 @@ bedplate_status bedplate_task_group_run(const struct bedplate_task_group *group,
                                         size_t index);
 
 /**
+ * bedplate_task_group_run for the call `task(copy, 0)`, where `copy` points to the task's own copy
+ * of the `size` bytes at `data`, aligned like a pointer. `size` is at most that of five pointers.
+ */
+bedplate_status bedplate_task_group_run_copy(const struct bedplate_task_group *group,
+                                             bedplate_task task,
+                                             const void *data,
+                                             size_t size);
+
+/**
  * Returns when all the group's tasks have ended, and runs tasks meanwhile. The group can then be
  * used again. A task must not wait for its own group.
  */

@@ -133,6 +133,28 @@ void a_group_takes_tasks_from_anywhere_and_can_be_reused() {
   group.wait();
 }
 
+void each_small_task_gets_its_own_copy_of_what_it_captured() {
+  bedplate::task_group group;
+  std::vector<long> sums(5000);
+  for (long task = 0; task < 5000; ++task) {
+    long *sum = &sums[task];
+    // The largest closure that a task carries. The next is a word larger.
+    group.run([sum, task, a = 2 * task, b = 3 * task]() mutable { *sum += ++task + a + b; });
+  }
+  group.wait();
+  for (long task = 0; task < 5000; ++task) {
+    long *sum = &sums[task];
+    group.run([sum, task, a = task, b = task, c = task] { *sum += task + a + b + c; });
+  }
+  group.wait();
+  for (long task = 0; task < 5000; ++task) CHECK(sums[task] == 10 * task + 1);
+
+  const char too_many[5 * sizeof(void *) + 1] = {};
+  const bedplate_task nothing = [](void *, std::size_t) {};
+  CHECK(bedplate_task_group_run_copy(group.get(), nothing, too_many, sizeof too_many) ==
+        BEDPLATE_ERROR_LIMIT_EXCEEDED);
+}
+
 void a_task_starts_before_the_wait_and_a_sleeping_waiter_helps() {
   bedplate::task_group group;
   std::promise<void> started, helped;
@@ -199,6 +221,7 @@ int main() {
     reductions_keep_their_order_and_their_bits(sum);
     everything_nests_and_exceptions_come_through();
     a_group_takes_tasks_from_anywhere_and_can_be_reused();
+    each_small_task_gets_its_own_copy_of_what_it_captured();
     if (limit > 1) a_task_starts_before_the_wait_and_a_sleeping_waiter_helps();
     calls_that_run_together_can_wait_for_each_other_and_are_profiled();
   }

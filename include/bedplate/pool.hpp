@@ -252,11 +252,17 @@ class task_group {
   template <typename Function>
   void run(Function &&function) {
     using Queued = Task<std::decay_t<Function>>;
-    std::unique_ptr<Queued> task(new Queued{exception_, std::forward<Function>(function)});
     if (!has_tasks_.load(std::memory_order_relaxed))
       has_tasks_.store(true, std::memory_order_relaxed);
-    check(bedplate_task_group_run(get(), Queued::call, task.get(), 0));
-    task.release();
+    if constexpr (std::is_trivially_copyable_v<Queued> && sizeof(Queued) <= 5 * sizeof(void *) &&
+                  alignof(Queued) <= alignof(void *)) {
+      const Queued task{&exception_, std::forward<Function>(function)};
+      check(bedplate_task_group_run_copy(get(), Queued::call, &task, sizeof task));
+    } else {
+      std::unique_ptr<Queued> task(new Queued{&exception_, std::forward<Function>(function)});
+      check(bedplate_task_group_run(get(), Queued::call_and_delete, task.get(), 0));
+      task.release();
+    }
   }
 
   /// Returns when all tasks have ended, and runs tasks meanwhile. If one threw, those not yet begun
@@ -277,12 +283,16 @@ class task_group {
  private:
   template <typename Function>
   struct Task {
-    detail::FirstException &exception;
+    detail::FirstException *exception;
     Function function;
 
     static void call(void *data, std::size_t) noexcept {
-      const std::unique_ptr<Task> task(static_cast<Task *>(data));
-      task->exception.run(task->function);
+      Task &task = *static_cast<Task *>(data);
+      task.exception->run(task.function);
+    }
+    static void call_and_delete(void *data, std::size_t) noexcept {
+      call(data, 0);
+      delete static_cast<Task *>(data);
     }
   };
 

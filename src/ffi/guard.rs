@@ -12,13 +12,15 @@ use super::status::{BEDPLATE_OK, bedplate_status};
 #[inline]
 pub(super) fn status(body: impl FnOnce() -> Result<()>) -> bedplate_status {
     let _uncancellable = Uncancellable::begin();
-    host_check::apply(|| unwind::catch(body)).map_or_else(record, |()| BEDPLATE_OK)
+    host_check::apply(|| brief_status(body))
 }
 
 /// [`status`] for a `body` that is too short to be worth more, and does not wait or touch a file.
 #[inline]
 pub(super) fn brief_status(body: impl FnOnce() -> Result<()>) -> bedplate_status {
-    unwind::catch(body).map_or_else(record, |()| BEDPLATE_OK)
+    // A status passes through the catch in a register, where a `Result` would be copied.
+    unwind::catch_payload(|| body().map_or_else(record, |()| BEDPLATE_OK))
+        .unwrap_or_else(|payload| record(unwind::describe(payload)))
 }
 
 /// The body of a function that returns something else, and `fallback` after a failure.

@@ -46,6 +46,23 @@ pub unsafe extern "C" fn bedplate_task_group_run(
     })
 }
 
+/// bedplate_task_group_run for the call `task(copy, 0)`, where `copy` points to the task's own copy
+/// of the `size` bytes at `data`, aligned like a pointer. `size` is at most that of five pointers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bedplate_task_group_run_copy(
+    group: Option<&bedplate_task_group>,
+    task: bedplate_task,
+    data: *const c_void,
+    size: usize,
+) -> bedplate_status {
+    guard::brief_status(|| {
+        let group = pointers::required(group, "group")?;
+        let task = pointers::required(task, "task")?;
+        // SAFETY: the caller promises a task and `size` bytes, and the group is boxed.
+        unsafe { (group.0).run_copy(task, pointers::slice(data.cast(), size, "data")?) }
+    })
+}
+
 /// Returns when all the group's tasks have ended, and runs tasks meanwhile. The group can then be
 /// used again. A task must not wait for its own group.
 #[unsafe(no_mangle)]

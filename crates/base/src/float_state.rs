@@ -41,12 +41,18 @@ impl Modes {
     }
 
     /// [`Modes::run`] for a thread that may be the host's, whose flags must not be cleared.
+    #[inline]
     pub fn run_keeping_flags(self, work: impl FnOnce()) {
-        if self == Self::current() {
-            return work();
+        #[cold]
+        fn switching(modes: Modes, work: impl FnOnce()) {
+            let earlier = fetestexcept(arch::REPORTED_FLAGS);
+            raise_flags(earlier | modes.run(work));
         }
-        let earlier = fetestexcept(arch::REPORTED_FLAGS);
-        raise_flags(earlier | self.run(work));
+        if self == Self::current() {
+            work();
+        } else {
+            switching(self, work);
+        }
     }
 }
 

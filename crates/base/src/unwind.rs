@@ -47,8 +47,9 @@ fn install_quiet_hook() {
     }));
 }
 
+/// The `Internal` error for a panic's payload.
 #[cold]
-fn describe(payload: Box<dyn Any + Send>) -> Error {
+pub fn describe(payload: Box<dyn Any + Send>) -> Error {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     let cause = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
     let error = error!(

@@ -15,10 +15,12 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::ptr;
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, fence};
 use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
+use std::{hint, ptr};
 
 use bedplate_base::error::{Result, bail};
 use bedplate_base::float_state::Modes;
@@ -40,6 +42,16 @@ const DEQUES: usize = 128;
 
 /// The most tasks of one group that a thief takes at a time.
 const MAX_STOLEN: usize = 32;
+
+/// A worker steals at most this often. Each theft takes cache lines from a thread that may be
+/// queuing tiny tasks, and costs it more than they do.
+const STEAL_INTERVAL: Duration = Duration::from_micros(2);
+
+/// The most bytes that a task can carry.
+pub(crate) const MAX_TASK_BYTES: usize = size_of::<Carried>();
+
+/// A task's own copy of its data. Its bytes may be padding, or pointers.
+pub(crate) type Carried = [MaybeUninit<usize>; 5];
 
 /// What a task runs: `function(data, index)`.
 pub type TaskFunction = unsafe extern "C" fn(*mut c_void, usize);
@@ -79,15 +91,33 @@ struct Task {
 // SAFETY: `Deques::push` is promised that the call may be made on any thread.
 unsafe impl Send for Task {}
 
-/// `function(data, index)`.
-#[derive(Clone, Copy)]
-pub(crate) struct Call {
-    pub function: TaskFunction,
-    pub data: *mut c_void,
-    pub index: usize,
+impl Task {
+    #[inline]
+    fn run(&mut self) {
+        let (function, data, index) = match &mut self.call {
+            Call::Plain(function, data, index) => (*function, *data, *index),
+            Call::Carrying(function, copy) => (*function, copy.as_mut_ptr().cast(), 0),
+        };
+        // SAFETY: promised to `push`.
+        let call = || unsafe { function(data, index) };
+        scoped::with_value(&POSITION, Some(self.position), || {
+            self.queued_task.run(|| {
+                (self.modes).run_keeping_flags(|| context::with(Context::DEFAULT, call));
+            });
+        });
+    }
 }
 
-/// Counts a group's tasks that have not ended. A task lowers it with Release, and the group may then
+/// A call that a task will make.
+#[derive(Clone, Copy)]
+pub(crate) enum Call {
+    /// `function(data, index)`.
+    Plain(TaskFunction, *mut c_void, usize),
+    /// `function(&mut copy, 0)`.
+    Carrying(TaskFunction, Carried),
+}
+
+/// Counts a group's tasks that have not ended. A task lowers it with `SeqCst`, and the group may then
 /// be freed at once.
 #[derive(Default)]
 pub(crate) struct Pending(AtomicUsize);
@@ -119,18 +149,27 @@ impl Deque {
     fn take(&self, take: impl FnOnce(&mut VecDeque<Task>) -> Option<Task>) -> Option<Task> {
         (self.length.load(Relaxed) > 0).then(|| self.change(take))?
     }
+
+    #[inline]
+    fn take_newest(&self, allowed: impl Fn(&Task) -> bool) -> Option<Task> {
+        self.take(|tasks| match tasks.back() {
+            Some(task) if allowed(task) => tasks.pop_back(),
+            _ => None,
+        })
+    }
 }
 
 /// The tasks of all groups that have not started.
 ///
 /// No wake-up is lost, because each side writes, passes a `SeqCst` fence and then reads. One side
 /// queues a task or ends a group, and then looks for sleepers. The other says that it will sleep, or
-/// that nothing is left to steal, and then looks at the deques and the group.
+/// that nothing is left to steal, and then looks at the deques and the group. Ending a group needs no
+/// fence, since its write and its read are both `SeqCst`.
 pub(crate) struct Deques {
     deques: [CachePadded<Deque>; DEQUES],
     /// How many of them have been used. Relaxed: the fences order it.
     used: AtomicUsize,
-    /// Threads in `search_or_sleep`. Relaxed: the fences order it.
+    /// Threads in `search_or_sleep`, which change it with Relaxed: the fences order it.
     sleepers: AtomicUsize,
     sleep_lock: Mutex<()>,
     changed: Condvar,
@@ -205,14 +244,14 @@ impl Deques {
     /// Says that tasks have been pushed.
     #[inline]
     fn announce(&self, thieves: Thieves<'_, impl Workers>) {
+        fence(SeqCst);
         self.wake_sleepers();
         thieves.0.notify_stealable(thieves.1);
     }
 
     #[inline]
     fn wake_sleepers(&self) {
-        fence(SeqCst);
-        if self.sleepers.load(Relaxed) > 0 {
+        if self.sleepers.load(SeqCst) > 0 {
             drop(lock(&self.sleep_lock));
             self.changed.notify_all();
         }
@@ -226,14 +265,11 @@ impl Deques {
         thread: usize,
         allowed: impl Fn(&Task) -> bool,
     ) -> Option<Task> {
-        let newest = |tasks: &mut VecDeque<Task>| match tasks.back() {
-            Some(task) if allowed(task) => tasks.pop_back(),
-            _ => None,
-        };
-        (self.own(thread).take(newest)).or_else(|| self.steal(thieves, thread, &allowed))
+        (self.own(thread).take_newest(&allowed)).or_else(|| self.steal(thieves, thread, &allowed))
     }
 
     /// Along with a task it takes up to half of the next ones of its group, to save coming back.
+    #[inline(never)]
     fn steal(
         &self,
         thieves: Thieves<'_, impl Workers>,
@@ -257,17 +293,14 @@ impl Deques {
         Some(first)
     }
 
+    /// Counts `count` tasks of `group` as ended.
+    ///
+    /// # Safety
+    /// This thread has run them, and not yet counted them.
     #[inline]
-    fn execute(&self, task: Task) {
-        // SAFETY: promised to `push`.
-        let call = || unsafe { (task.call.function)(task.call.data, task.call.index) };
-        scoped::with_value(&POSITION, Some(task.position), || {
-            task.queued_task.run(|| {
-                (task.modes).run_keeping_flags(|| context::with(Context::DEFAULT, call));
-            });
-        });
+    unsafe fn finish(&self, group: *const Pending, count: usize) {
         // SAFETY: a group outlives its pending tasks, and is not touched after this.
-        if unsafe { &(*task.group).0 }.fetch_sub(1, AcqRel) == 1 {
+        if unsafe { &(*group).0 }.fetch_sub(count, SeqCst) == count {
             self.wake_sleepers();
         }
     }
@@ -275,10 +308,24 @@ impl Deques {
     /// What a worker does when tasks can be stolen: runs them until it finds none.
     pub(crate) fn work(&self, thieves: Thieves<'_, impl Workers>) {
         let (thread, limit) = (thread_number(), thieves.1.limit());
-        while let Some(task) = self.find(thieves, thread, |_| true) {
-            self.execute(task);
-            if thieves.1.limit() < limit {
+        let must_leave = || thieves.1.limit() < limit;
+        while let Some(mut task) = self.find(thieves, thread, |_| true) {
+            let (group, next_theft) = (task.group, Instant::now() + STEAL_INTERVAL);
+            task.run();
+            // A run of one group's tasks is counted once: the group cannot end before the last.
+            let mut count = 1;
+            let is_next = |task: &Task| task.group == group && !must_leave();
+            while let Some(mut task) = self.own(thread).take_newest(is_next) {
+                task.run();
+                count += 1;
+            }
+            // SAFETY: they have just run.
+            unsafe { self.finish(group, count) };
+            if must_leave() {
                 return;
+            }
+            while self.own(thread).length.load(Relaxed) == 0 && Instant::now() < next_theft {
+                hint::spin_loop();
             }
         }
         thieves.0.notify_nothing_to_steal();
@@ -296,6 +343,18 @@ impl Deques {
             ptr::eq(task.group, group)
                 || (task.position.root == own.root && task.position.depth > own.depth)
         };
+        let run = |task: &mut Task| {
+            task.run();
+            // SAFETY: it has just run.
+            unsafe { self.finish(task.group, 1) };
+        };
+        // Most often nobody has stolen the group's tasks.
+        while let Some(task) = &mut self.own(thread).take_newest(allowed) {
+            run(task);
+            if group.is_done() {
+                return;
+            }
+        }
         let (mut backoff, mut were_buried) = (CallerSpin::new(|| None), false);
         while !group.is_done() {
             let mut task = self.find(thieves, thread, allowed);
@@ -304,8 +363,8 @@ impl Deques {
                 were_buried = task.is_some();
                 backoff.reset();
             }
-            if let Some(task) = task {
-                self.execute(task);
+            if let Some(task) = &mut task {
+                run(task);
                 backoff.reset();
             }
         }

@@ -1,23 +1,34 @@
 //! Fork-join tasks: groups that a thread adds calls to and then waits for.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bedplate_base::error::{Result, bail};
 
-use crate::deques::{Call, Deques, Pending, TaskFunction};
+use crate::deques::{Call, Carried, Deques, MAX_TASK_BYTES, Pending, TaskFunction};
 use crate::workers::Pool;
 
 const MAX_INVOKED: usize = 4096;
 
 /// Tasks that are waited for together. Dropping it waits for them.
-#[derive(Default)]
 pub struct TaskGroup {
     pending: Pending,
     /// Where its tasks were queued, which differs in a forked child. Relaxed: it is only compared.
     deques: AtomicPtr<Deques>,
+}
+
+impl Default for TaskGroup {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            pending: Pending::default(),
+            // Not null: a box of zeros is made by `calloc`, which skips glibc's per-thread cache.
+            deques: AtomicPtr::new(ptr::dangling_mut()),
+        }
+    }
 }
 
 impl TaskGroup {
@@ -33,13 +44,38 @@ impl TaskGroup {
         data: *mut c_void,
         index: usize,
     ) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.queue(Call::Plain(function, data, index)) }
+    }
+
+    /// [`Self::run`] for the call `function(copy, 0)`, where `copy` points to a copy of `bytes` that
+    /// is aligned like a pointer. It saves the caller an allocation.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline]
+    pub unsafe fn run_copy(&self, function: TaskFunction, bytes: &[MaybeUninit<u8>]) -> Result<()> {
+        if bytes.len() > MAX_TASK_BYTES {
+            bail!(
+                LimitExceeded,
+                "a task can carry {MAX_TASK_BYTES} bytes, not {}; pass it a pointer",
+                bytes.len()
+            );
+        }
+        let mut copy: Carried = std::array::from_fn(|_| MaybeUninit::uninit());
+        // SAFETY: `copy` has room for them. The caller's promise is passed on.
+        unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), copy.as_mut_ptr().cast(), bytes.len());
+            self.queue(Call::Carrying(function, copy))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline]
+    unsafe fn queue(&self, call: Call) -> Result<()> {
         let pool = Pool::get();
         self.check_process(pool)?;
-        let call = Call {
-            function,
-            data,
-            index,
-        };
         // SAFETY: the caller's promise is passed on, and dropping the group waits.
         unsafe {
             pool.deques()
