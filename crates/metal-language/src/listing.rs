@@ -8,9 +8,7 @@ pub trait Listing: Send + Sync {
     fn quote(&self, position: Position) -> Quotation<'_>;
 
     /// The text of each file, with the name that its quotations have.
-    fn files(&self) -> Vec<(Option<&str>, &[u8])> {
-        Vec::new()
-    }
+    fn files(&self) -> Vec<(Option<&str>, &[u8])>;
 }
 
 /// One line of the user's text.

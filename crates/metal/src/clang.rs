@@ -86,4 +86,9 @@ impl Listing for ClangSource {
             text: files.excerpt(line.file, line.number),
         }
     }
+
+    fn files(&self) -> Vec<(Option<&str>, &[u8])> {
+        let files = self.0.files().all();
+        files.map(|(name, text)| (Some(name), text)).collect()
+    }
 }
