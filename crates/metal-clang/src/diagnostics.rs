@@ -16,9 +16,17 @@ const SPELLINGS: [(&str, &str); 7] = [
     ("metal::", ""),
 ];
 
-/// All the errors in what clang printed, or `None` if there is none at a line of the user's.
-pub fn errors(printed: &str, files: &Files) -> Option<Error> {
-    let mut found = Vec::<Error>::new();
+/// One of clang's messages.
+pub struct Diagnostic {
+    pub line: Line,
+    /// Or else it is a warning.
+    pub is_error: bool,
+    pub message: String,
+}
+
+/// The messages in what clang printed that a line of the user's is the cause of.
+pub fn all(printed: &str) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
     // An error inside the library waits for the note that says which line of the user's led to it.
     let mut pending = None;
     for row in printed.lines() {
@@ -30,19 +38,34 @@ pub fn errors(printed: &str, files: &Files) -> Option<Error> {
         if kind.ends_with("error") {
             pending = Some(message);
         }
-        if let (Ok(file), Ok(number)) = (file.parse(), number.parse())
-            && let Some(message) = pending.take()
-        {
-            let error = files.refuse(Line { file, number }, reworded(message));
-            if found
-                .iter()
-                .all(|earlier| earlier.message() != error.message())
-            {
-                found.push(error);
-            }
+        let (Ok(file), Ok(number)) = (file.parse(), number.parse()) else {
+            continue;
+        };
+        let is_error = kind != "warning";
+        if let Some(message) = if is_error {
+            pending.take()
+        } else {
+            Some(message)
+        } {
+            found.push(Diagnostic {
+                line: Line { file, number },
+                is_error,
+                message: reworded(message),
+            });
         }
     }
-    let messages: Vec<_> = found.iter().map(Error::message).collect();
+    found
+}
+
+/// All the errors in what clang printed, or `None` if there is none at a line of the user's.
+pub fn errors(printed: &str, files: &Files) -> Option<Error> {
+    let mut messages = Vec::new();
+    for each in all(printed).into_iter().filter(|each| each.is_error) {
+        let message = files.refuse(each.line, each.message).message().to_owned();
+        if !messages.contains(&message) {
+            messages.push(message);
+        }
+    }
     (!messages.is_empty()).then(|| error!(Compile, "{}", messages.join("\n")))
 }
 

@@ -32,6 +32,9 @@ const LIBRARY: [&str; 8] = [
     include_str!("library/entry.hpp"),
 ];
 
+/// With these, few sources need a precompiled library of their own.
+const COMMON_SWIZZLES: [&str; 9] = ["r", "g", "b", "a", "xy", "zw", "xyz", "xyzw", "rgb"];
+
 /// A preprocessed source.
 pub struct Unit {
     pub tokens: Tokens,
@@ -87,14 +90,32 @@ impl Unit {
 
     /// `wanted` has rising places among the outline's functions, and `constants` is their table.
     pub fn cpp(&self, wanted: &[usize], constants: &str) -> Result<String> {
+        Ok(self.library(&self.words, &[], constants) + &self.code(wanted)?)
+    }
+
+    /// The library with all its functions and no constants. Most sources get the same one.
+    pub fn whole_library(&self) -> String {
+        self.library("#define __ALL_WORDS\n", &COMMON_SWIZZLES, "")
+    }
+
+    fn library(&self, words: &str, other_swizzles: &[&str], constants: &str) -> String {
+        let swizzles = self.rewrite.swizzles(other_swizzles);
+        // A relative name would be given the working folder, which may hold any character.
+        let mut out = format!(
+            "# 1 \"/library\"\n#define __SWIZZLES {swizzles}\n#define __CONSTANTS {constants}\n{words}"
+        );
+        // That rule is for the user's code.
+        out.push_str("#pragma clang diagnostic push\n#pragma clang diagnostic ignored \"-Wc++11-narrowing\"\n");
+        out.extend(LIBRARY);
+        out + "#pragma clang diagnostic pop\n"
+    }
+
+    /// What follows the library.
+    pub fn code(&self, wanted: &[usize]) -> Result<String> {
         let Self {
             tokens, rewrite, ..
         } = self;
-        let swizzles = rewrite.swizzles();
-        let mut out = format!("#define __SWIZZLES {swizzles}\n#define __CONSTANTS {constants}\n");
-        out.push_str(&self.words);
-        out.push_str("# 1 \"library\"\n");
-        out.extend(LIBRARY);
+        let mut out = String::new();
         let mut start = 0;
         for (number, function) in self.outline.functions.iter().enumerate() {
             let place = wanted.binary_search(&number);

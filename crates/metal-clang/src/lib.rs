@@ -5,12 +5,13 @@
 //! |---|---|
 //! | `source` | the entry point, [`Source`] |
 //! | `toolchain`, `edits` | finding and running clang and opt, and the edits between them |
-//! | `tokens`, `files` | preprocessed text, and the user's files that it came from |
+//! | `tokens`, `words`, `files` | preprocessed text, and the user's files that it came from |
 //! | `outline`, `attributes` | the kernels and function constants that a source declares |
-//! | `rewrite`, `methods` | C++ for the tokens that are not C++ |
+//! | `rewrite`, `methods`, `casts`, `selections`, `swizzles` | C++ for the tokens that are not C++ |
 //! | `entry`, `constants` | the generated code that calls one kernel |
 //! | `library/` | our standard library for Metal |
 //! | `diagnostics` | clang's errors in the user's terms |
+//! | `verdict` | what Apple's compiler would refuse |
 //! | `batch` | one kernel's share of the IR of many |
 //! | `llvm`, `import` | reading LLVM's IR, and making ours from it |
 //! | `signature` | what a compiled kernel expects of a launch |
@@ -32,6 +33,7 @@ pub mod fuzzing;
 
 mod attributes;
 mod batch;
+mod casts;
 mod constants;
 mod diagnostics;
 mod edits;
@@ -42,10 +44,14 @@ mod llvm;
 mod methods;
 mod outline;
 mod rewrite;
+mod selections;
 mod signature;
 mod source;
+mod swizzles;
 mod tokens;
 mod toolchain;
+mod verdict;
+mod words;
 
 pub use constants::{Constant, ConstantKey, Number};
 pub use files::{Files, Line};

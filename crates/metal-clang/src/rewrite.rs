@@ -6,10 +6,15 @@ use std::fmt::Write;
 
 use bedplate_base::error::Result;
 
+use crate::attributes::BUILTINS;
+use crate::casts::Casts;
 use crate::files::Line;
 use crate::methods;
 use crate::outline::Outline;
+use crate::selections::Operands;
+use crate::swizzles::{self, components};
 use crate::tokens::{Span, Tokens};
+use crate::words::is_space;
 
 /// More than any real type has. It keeps a search for a type's end short.
 const MAX_TYPE_TOKENS: usize = 256;
@@ -60,6 +65,8 @@ impl Rewrite {
             swizzles: BTreeSet::new(),
         };
         let (mut open, mut classes) = (Vec::new(), BTreeSet::new());
+        let (casts, operands) = (Casts::of(tokens), Operands::of(tokens));
+        let fields = swizzles::other_uses(tokens);
         for index in 0..tokens.len() {
             let word = tokens.at(index);
             match word {
@@ -81,6 +88,10 @@ impl Rewrite {
             let spelling = match word {
                 "[" if tokens.opens_attributes(index) => {
                     let list = index..tokens.after(index);
+                    let enclosing = open.iter().nth_back(1);
+                    if enclosing.is_none_or(|&at| tokens.opens_namespace(at)) {
+                        refuse_inputs(tokens, list.clone())?;
+                    }
                     if !tokens
                         .attributes(list.clone())
                         .all(|each| tokens.is_cpp_attribute(&each))
@@ -93,14 +104,33 @@ impl Rewrite {
                     classes.extend(open.last());
                     "".into()
                 }
-                "static_cast" if tokens.is_word(index + 2) && tokens.at(index + 4) == "(" => {
-                    let function = format!("metal::__castable<{}>", tokens.at(index + 2));
-                    rewrite.wrap(tokens, (index + 4, tokens.partner(index + 4)), &function);
+                "(" => {
+                    if let Some(name) = casts.before_operand(tokens, index) {
+                        let step = format!(")(::metal::__step_to<{name}>)");
+                        rewrite.spellings.insert(index + 2, step.into());
+                    } else if let Some(name) = casts.around_operand(tokens, index) {
+                        let step = format!("static_cast< ::metal::__step_to<{name}>>");
+                        let step = match tokens.before(index) {
+                            ">" => step,
+                            _ => format!("(::metal::__step_to<{name}>)"),
+                        };
+                        rewrite.wrap(tokens, (index, tokens.partner(index)), &step);
+                    }
+                    continue;
+                }
+                // All of memory is coherent here.
+                "coherent"
+                    if is_space(tokens.before(index))
+                        || (1..3).any(|ahead| is_space(tokens.at(index + ahead))) =>
+                {
+                    let has_scope = tokens.at(index + 1) == "(";
+                    let end = tokens.after(index + usize::from(has_scope));
+                    rewrite.gaps.insert(index, end);
                     continue;
                 }
                 "?" => {
-                    for operand in accessed_operands(tokens, index) {
-                        rewrite.wrap(tokens, operand, "metal::__generic");
+                    for operand in operands.in_memory(tokens, index) {
+                        rewrite.wrap(tokens, operand, "::metal::__generic");
                     }
                     continue;
                 }
@@ -122,9 +152,15 @@ impl Rewrite {
                     );
                     "".into()
                 }
-                _ if tokens.before(index) == "." && components(word).is_some() => {
-                    rewrite.swizzles.insert(word.to_owned());
-                    continue;
+                _ if tokens.is_member(index) && components(word).is_some() => {
+                    let joined = swizzles::joined(tokens, index).filter(|_| !fields.contains(word));
+                    let Some(joined) = joined else {
+                        rewrite.swizzles.insert(word.to_owned());
+                        continue;
+                    };
+                    rewrite.gaps.insert(index + 1, index + 3);
+                    rewrite.swizzles.insert(joined.clone());
+                    joined.into()
                 }
                 _ => match float_literal(word) {
                     Some(literal) => literal.into(),
@@ -238,16 +274,18 @@ impl Rewrite {
         }
     }
 
-    /// What `library/vectors.hpp` expands to declare the swizzles.
-    pub fn swizzles(&self) -> String {
-        let declare = |name: &String| {
+    /// What `library/vectors.hpp` expands to declare the source's swizzles, and `others`.
+    pub fn swizzles(&self, others: &[&str]) -> String {
+        let declare = |name: &str| {
             let numbers: String = components(name)?
                 .iter()
                 .map(|number| format!(", {number}"))
                 .collect();
             Some(format!("__SWIZZLE({name}, {}{numbers}) ", name.len()))
         };
-        self.swizzles.iter().filter_map(declare).collect()
+        let own = self.swizzles.iter().map(String::as_str);
+        let names: BTreeSet<_> = own.chain(others.iter().copied()).collect();
+        names.into_iter().filter_map(declare).collect()
     }
 }
 
@@ -255,12 +293,26 @@ pub fn write_marker(line: Line, out: &mut String) {
     let _ = writeln!(out, "\n# {} \"{}\"", line.number, line.file);
 }
 
-fn is_space(word: &str) -> bool {
-    matches!(word, "thread" | "device" | "constant" | "threadgroup")
+/// Metal lets these stand on variables at program scope. Dropped, they would leave one unset.
+fn refuse_inputs(tokens: &Tokens, list: Span) -> Result<()> {
+    let is_input = |name: &str| {
+        matches!(name, "buffer" | "threadgroup") || BUILTINS.iter().any(|each| each.0 == name)
+    };
+    let mut names = tokens.attributes(list).map(|each| each.name);
+    match names.find(|&name| is_input(tokens.at(name))) {
+        Some(name) => tokens.refuse(
+            name,
+            format!(
+                "`{}` at program scope is not supported; make it a kernel's parameter",
+                tokens.at(name)
+            ),
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Whether the `threadgroup` at `index` is a variable's own, and not that of what it points to.
-fn declares_variable(tokens: &Tokens, index: usize) -> bool {
+pub fn declares_variable(tokens: &Tokens, index: usize) -> bool {
     let previous = (0..index).rev().take(MAX_TYPE_TOKENS);
     let mut previous = previous.skip_while(|&at| tokens.is_word(at) && tokens.at(at) != "typedef");
     let starts_statement = previous
@@ -269,28 +321,6 @@ fn declares_variable(tokens: &Tokens, index: usize) -> bool {
     starts_statement
         && after_name(tokens, index)
             .is_some_and(|at| matches!(tokens.at(at), "[" | ";" | "," | "="))
-}
-
-/// The tokens around each operand of the `?` at `index` that is an element or a pointer's target.
-fn accessed_operands(tokens: &Tokens, index: usize) -> impl Iterator<Item = (usize, usize)> {
-    let end_after = |start: usize| {
-        let mut rest = tokens.outermost(start + 1..tokens.len());
-        rest.find(|&at| {
-            matches!(
-                tokens.at(at),
-                ":" | ";" | "," | ")" | "]" | "}" | "?" | "=" | "<"
-            )
-        })
-    };
-    let is_colon = |&at: &usize| tokens.at(at) == ":" && tokens.at(at + 1) != ":";
-    let colon = end_after(index).filter(is_colon);
-    let end = colon
-        .and_then(end_after)
-        .filter(|&at| is_colon(&at) || !matches!(tokens.at(at), ":" | "?" | "=" | "<"));
-    let operands = [Some(index).zip(colon), colon.zip(end)]
-        .into_iter()
-        .flatten();
-    operands.filter(|&(before, after)| tokens.at(before + 1) == "*" || tokens.before(after) == "]")
 }
 
 /// The first bracket after the name, if the address space at `index` is that of a named array.
@@ -309,18 +339,6 @@ fn after_name(tokens: &Tokens, index: usize) -> Option<usize> {
     following.find(|&at| {
         !(tokens.is_word(at) || tokens.at(at) == ":" || takes_brackets(tokens.before(at)))
     })
-}
-
-/// The components that `word` picks, unless it is not a swizzle or is a plain member.
-fn components(word: &str) -> Option<Vec<usize>> {
-    let is_member = matches!(word, "x" | "y" | "z" | "w");
-    let among = |letters: &str| {
-        word.chars()
-            .map(|each| letters.find(each))
-            .collect::<Option<_>>()
-    };
-    (!is_member && (1..=4).contains(&word.len()))
-        .then(|| among("xyzw").or_else(|| among("rgba")))?
 }
 
 /// In Metal a literal with no suffix is a float, and `h` and `bf` are suffixes.

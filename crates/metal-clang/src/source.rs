@@ -9,6 +9,7 @@ use bedplate_base::cache::{BuildFolder, Cache, Entry, Key, Section};
 use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_base::interrupt;
 use bedplate_base::memory::ensure_room;
+use bedplate_metal_language::Finding;
 use bedplate_metal_language::ir::Kernel;
 
 use crate::batch::Batch;
@@ -20,6 +21,7 @@ use crate::import::{Context, import, malformed};
 use crate::signature::{Dispatch, Parameter};
 use crate::tokens::{PURPOSE, Tokens};
 use crate::toolchain::{Failure, Toolchain};
+use crate::verdict::Verdicts;
 
 /// Bytes of source, and of what the preprocessor makes of it.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
@@ -89,6 +91,7 @@ pub struct Compiled {
 pub struct Source {
     unit: Unit,
     toolchain: Toolchain,
+    verdicts: Verdicts,
 }
 
 impl Source {
@@ -104,6 +107,7 @@ impl Source {
         Ok(Self {
             unit: Unit::new(tokens)?,
             toolchain,
+            verdicts: Verdicts::default(),
         })
     }
 
@@ -123,6 +127,14 @@ impl Source {
             .kernel_names()
             .filter_map(|name| self.unit.outline.entry(name));
         self.check_types(&kernels.collect::<Vec<_>>(), "")
+    }
+
+    /// What Apple's compiler would refuse in the kernel `name`, or in any kernel. That includes
+    /// the declarations that kernels share. A kernel that is refused by name gives an error if it
+    /// is the one asked for, and is otherwise left out.
+    pub fn findings(&self, name: Option<&str>) -> Result<Vec<Finding>> {
+        let kernel = name.map(|name| self.number_of(name)).transpose()?;
+        self.verdicts.findings(&self.unit, &self.toolchain, kernel)
     }
 
     /// The optimised LLVM IR of one of the outline's functions.

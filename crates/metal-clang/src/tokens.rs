@@ -28,6 +28,8 @@ pub struct Tokens {
     text: String,
     list: Vec<Token>,
     pub files: Files,
+    /// The tokens at which `#pragma METAL internals` turns on, and then off, in turn.
+    internals: Vec<usize>,
 }
 
 impl Tokens {
@@ -35,7 +37,13 @@ impl Tokens {
     pub fn new(text: String, main: &Path, mut files: Files) -> Result<Self> {
         let mut numbers = HashMap::from([(main.as_os_str().as_bytes().to_owned(), 0)]);
         let (mut list, mut line, mut start) = (Vec::new(), Line::default(), 0);
+        let mut internals = Vec::new();
         for row in text.split_inclusive('\n') {
+            if let Some(switch) = row.trim_start().strip_prefix("#pragma METAL internals")
+                && switch.contains("enable") == (internals.len() % 2 == 0)
+            {
+                try_push(&mut internals, list.len(), PURPOSE)?;
+            }
             let mut push = |bytes: Range<usize>| {
                 let bytes = (start + bytes.start) as u32..(start + bytes.end) as u32;
                 let partner = list.len() as u32;
@@ -69,7 +77,12 @@ impl Tokens {
             }
             start += row.len();
         }
-        let mut tokens = Self { text, list, files };
+        let mut tokens = Self {
+            text,
+            list,
+            files,
+            internals,
+        };
         tokens.pair_brackets()?;
         Ok(tokens)
     }
@@ -135,6 +148,11 @@ impl Tokens {
             .get(index)
             .map(|token| token.line)
             .unwrap_or_default()
+    }
+
+    /// Whether a pragma lets this token use what Metal keeps for its own headers.
+    pub fn may_use_internals(&self, index: usize) -> bool {
+        self.internals.partition_point(|&at| at <= index) % 2 == 1
     }
 
     pub fn is_word(&self, index: usize) -> bool {

@@ -47,6 +47,12 @@ const COMPILE_FLAGS: &str = "--target=nvptx64-nvidia-cuda -march=sm_90 -Xclang -
     -fno-finite-loops -fno-delete-null-pointer-checks -Xclang -no-enable-noundef-analysis \
     -fno-caret-diagnostics -ftemplate-backtrace-limit=0";
 
+const PRECOMPILE_FLAGS: &str = "-S -Xclang -emit-pch -Xclang -fmodules-embed-all-files";
+
+/// The warnings are those that `verdict` looks for.
+const TREE_FLAGS: &str = "-fsyntax-only -Xclang -fno-validate-pch -Xclang -ast-dump -ferror-limit=500 \
+    -Werror=c++11-narrowing -Wpre-c++17-compat -Wvla -Wzero-length-array";
+
 /// `edits` replaces each zero that an unset variable is given.
 const EMIT_FLAGS: &str = "-S -emit-llvm -O1 -funroll-loops -Xclang -disable-llvm-passes \
     -Xclang -disable-lifetime-markers -gline-tables-only -gno-column-info -fdebug-compilation-dir=. \
@@ -131,7 +137,7 @@ impl Toolchain {
         let (clang, stamps) = (&self.clang, [stamp(&self.clang), stamp(&self.opt)]);
         let version = env!("CARGO_PKG_VERSION");
         format!(
-            "{version} {clang:?} {stamps:?} {COMMON_FLAGS} {COMPILE_FLAGS} {EMIT_FLAGS} {OPT_FLAGS}"
+            "{version} {clang:?} {stamps:?} {COMMON_FLAGS} {COMPILE_FLAGS} {TREE_FLAGS} {EMIT_FLAGS} {OPT_FLAGS}"
         )
     }
 
@@ -165,6 +171,32 @@ impl Toolchain {
         Ok(Failure::unless(!has_failed, outcome))
     }
 
+    /// Makes a precompiled header that needs no other file.
+    pub(crate) fn precompile(&self, input: &Path, output: &Path) -> Result<()> {
+        let mut clang = self.command(&[COMPILE_FLAGS, PRECOMPILE_FLAGS]);
+        let failure = self.produce(clang.arg(input), output)?;
+        failure.map_or(Ok(()), |failure| Err(failure.into_error(|_| None)))
+    }
+
+    /// The errors and warnings about `input`, and then its syntax tree, which starts with `root`.
+    pub(crate) fn print_tree(&self, header: &Path, input: &Path, root: &str) -> Result<String> {
+        let flags = [COMMON_FLAGS, COMPILE_FLAGS, TREE_FLAGS].join(" ");
+        let mut clang = self.clang_with(flags.split_whitespace().filter(|&flag| flag != "-w"));
+        clang
+            .args(["-Xclang", "-include-pch", "-Xclang"])
+            .arg(header);
+        let outcome = self.run(clang.arg(input))?;
+        // Errors in the source give the status 1, and a crash gives another.
+        let has_ended = outcome
+            .status
+            .is_none_or(|status| matches!(status.code(), Some(0 | 1)));
+        if has_ended && outcome.text.contains(root) && !outcome.text.contains("PLEASE submit a bug")
+        {
+            return Ok(outcome.text);
+        }
+        Err(Failure(outcome).into_error(|_| None))
+    }
+
     /// From C++ to optimised LLVM IR.
     pub(crate) fn compile(&self, input: &Path, output: &Path) -> Result<Option<Failure>> {
         let unoptimised = output.with_extension("clang.ll");
@@ -192,13 +224,13 @@ impl Toolchain {
     }
 
     fn command(&self, flags: &[&str]) -> Command {
+        let flags = [COMMON_FLAGS].iter().chain(flags);
+        self.clang_with(flags.flat_map(|flags| flags.split_whitespace()))
+    }
+
+    fn clang_with<'a>(&self, flags: impl Iterator<Item = &'a str>) -> Command {
         let mut command = Command::new(&self.clang);
-        command.args(
-            [COMMON_FLAGS]
-                .iter()
-                .chain(flags)
-                .flat_map(|flags| flags.split_whitespace()),
-        );
+        command.args(flags);
         for variable in ["CPATH", "CPLUS_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS"] {
             command.env_remove(variable);
         }

@@ -29,6 +29,28 @@ rules! {
     // Rules of the language.
     /// clang refuses the source, against Metal's standard library.
     Compile = "compile",
+    /// A word that Metal or C++ reserves is used as a name.
+    ReservedWord = "reserved-word",
+    /// The source uses a part of C++ that Metal leaves out.
+    UnsupportedFeature = "unsupported-feature",
+    /// The source uses a part of C++17 that is an error before Metal 4.
+    Cpp17 = "cpp17",
+    /// A pointer or a reference has no address space.
+    MissingAddressSpace = "missing-address-space",
+    /// A pointer or a reference is converted to another address space.
+    AddressSpaceConversion = "address-space-conversion",
+    /// A variable's address space or storage is not allowed where it is declared.
+    VariableAddressSpace = "variable-address-space",
+    /// An attribute is misplaced, or does not suit its parameter.
+    Attribute = "attribute",
+    /// A kernel's positions and sizes differ in their number of components.
+    AttributeAgreement = "attribute-agreement",
+    /// A list in braces narrows a value.
+    Narrowing = "narrowing",
+    /// A value converts to `bfloat`, or from it to `half`, without a cast.
+    BfloatConversion = "bfloat-conversion",
+    /// A pointer or a mutable reference is made to a vector's component.
+    ComponentAddress = "component-address",
 
     // Rules of a run that the checked device has too.
     /// An access leaves its buffer, table or array.

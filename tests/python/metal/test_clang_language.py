@@ -45,6 +45,16 @@ EXPRESSIONS = {
     "pack_float_to_unorm4x8(float4(one, 0, 0, 0)) + unpack_snorm2x16_to_float(0x8000 * one).x": 254,
     "[=] { uint x = 5 * one, n = 0; return (x << n) | (x >> (32 - n)); }()": 5,
     "[=] { float far = INFINITY, low = -1; return int(far) - INT_MAX + uint(low) + one; }()": 1,
+    "float((bfloat)half(one)) + half(bfloat(2 * one)) + convert<half>(bfloat(4 * one))": 11,
+    "[=] { float4 v = {2.0f * one}; return v.x + v.w + float3{1, 2}.z + float4(one).w; }()": 3,
+    "[=] { float4 v = one; v.wz.x = 5; thread float4* p = &v; return p->zw.y + v.rgb.gb.y; }()": 6,
+    "(one ? pairs[1].value : float2(0)).y + (one ? bias : float2(0)).x": 11,
+    "all(isnan(bfloat2(NAN * one))) + reflect(float2(one, -1), float2(0, 2)).y": 2,
+    "pack_float_to_unorm565(float3(0, one, 0)) + unpack_unorm10a2_to_half(one << 30).w * 3": 2017,
+    "pack_float_to_srgb_unorm4x8(float4(0.5f * one, 0, 0, 0))": 188,
+    "round(1000 * unpack_unorm4x8_srgb_to_float(188 * one).x)": 503,
+    "__metal_fmax(one + 1.0f, 0.0f, __METAL_PRECISE_MATH__) + __metal_simd_xor(2.0f * one)": 4,
+    '(os_log_default.log_info("%d", one), one)': 1,
     "array<int, 3>{4, 5, 6}[one] + numeric_limits<short>::min()": -32763,
     "Twice<half>{half(one)}.get() + table[one]": 22,
     "[=] { switch (one) { case 0: return 5; case 1: case 2: return 6; default: return 7; } }()": 6,
@@ -56,6 +66,10 @@ def test_expressions(device):
     stores = "".join(f"out[{index}] = {text};\n" for index, text in enumerate(EXPRESSIONS))
     source = f"""
         constant float table[] = {{10, 20}};
+        struct Pair {{ float2 value; }};
+        constant Pair pairs[] = {{{{float2(1, 2)}}, {{float2(3, 4)}}}};
+        constant float2 bias = 7;
+        template <typename T, typename U> T convert(U value) {{ return (T)value + T(value); }}
         template <typename T> struct Twice {{
             T value;
             T get() const thread {{ return 2 * value; }}
@@ -183,6 +197,7 @@ def test_what_a_mac_refuses_is_refused_at_the_users_line():
     [
         ("vertex float4 k() { return 0; }", "render stages"),
         ("kernel void k(uint i [[thread_positon]]) {}", "`thread_positon` is not an attribute"),
+        ("uint i [[thread_position_in_grid]]; kernel void k() {}", "at program scope"),
         ("kernel void k() { (; }", r"`\(` is not closed"),
         ("struct S { int f() device { return 1; } int f() thread { return 2; } };", "same body"),
         pytest.param(

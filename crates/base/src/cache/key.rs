@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::Xxh3;
 const HASH_DIGITS: usize = 32;
 /// Of every file that is named after a key: an entry, the source of a failed build, and a lock.
 /// Eviction removes no others.
-const EXTENSIONS: [&str; 4] = ["so", "ll", "cpp", "lock"];
+const EXTENSIONS: [&str; 6] = ["so", "ll", "pch", "txt", "cpp", "lock"];
 
 /// Identifies an entry by a hash of everything that decides what its build gives.
 #[derive(Debug)]

@@ -23,8 +23,9 @@ using atomic_bool = atomic<bool>;
 using atomic_float = atomic<float>;
 using atomic_ulong = atomic<ulong>;
 
-__INLINE void atomic_thread_fence(mem_flags, memory_order order, thread_scope = thread_scope_device) {
-  if (order != memory_order_relaxed) __atomic_thread_fence(__ATOMIC_SEQ_CST);
+void __fence(mem_flags, thread_scope) __asm__("metal.fence");
+__INLINE void atomic_thread_fence(mem_flags flags, memory_order order, thread_scope scope = thread_scope_device) {
+  if (order != memory_order_relaxed) __fence(flags, scope);
 }
 
 #define __RELAXED(order) \
@@ -36,8 +37,9 @@ __INLINE void atomic_thread_fence(mem_flags, memory_order order, thread_scope = 
     return __atomic_fetch_##operation((T*)object, T(operand), __ATOMIC_RELAXED);         \
   }
 #define __IS_WORD (__is_same(T, int) || __is_same(T, uint))
+#define __MOVES(has_floats) (sizeof(T) < 8 && (has_floats || !__is_same(T, float)))
 #define __ATOMICS(space, has_floats)                                                           \
-  template <class T, enable_if_t<sizeof(T) < 8, int> = 0>                                      \
+  template <class T, enable_if_t<__MOVES(has_floats), int> = 0>                                \
   __INLINE T atomic_load_explicit(const volatile space atomic<T>* object, memory_order order)  \
       __RELAXED(order) {                                                                       \
     T value;                                                                                   \
@@ -45,20 +47,20 @@ __INLINE void atomic_thread_fence(mem_flags, memory_order order, thread_scope = 
   }                                                                                            \
   template <class T>                                                                           \
   __INLINE void atomic_store_explicit(volatile space atomic<T>* object,                        \
-                                      enable_if_t<sizeof(T) < 8, T> value, memory_order order) \
+                                      enable_if_t<__MOVES(has_floats), T> value, memory_order order) \
       __RELAXED(order) {                                                                       \
     __atomic_store((T*)object, &value, __ATOMIC_RELAXED);                                \
   }                                                                                            \
   template <class T>                                                                           \
   __INLINE T atomic_exchange_explicit(volatile space atomic<T>* object,                        \
-                                      enable_if_t<sizeof(T) < 8, T> value, memory_order order) \
+                                      enable_if_t<__MOVES(has_floats), T> value, memory_order order) \
       __RELAXED(order) {                                                                       \
     T old;                                                                                     \
     return __atomic_exchange((T*)object, &value, &old, __ATOMIC_RELAXED), old;           \
   }                                                                                            \
   template <class T>                                                                           \
   __INLINE bool atomic_compare_exchange_weak_explicit(                                         \
-      volatile space atomic<T>* object, T* expected, enable_if_t<sizeof(T) < 8, T> value,      \
+      volatile space atomic<T>* object, T* expected, enable_if_t<__MOVES(has_floats), T> value,      \
       memory_order success, memory_order failure) __RELAXED(success) __RELAXED(failure) {      \
     return __atomic_compare_exchange((T*)object, expected, &value, false,                \
                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED);                      \

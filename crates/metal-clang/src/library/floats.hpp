@@ -17,7 +17,7 @@ template <class T> __INLINE __bits_of<T> __magnitude(T value) {
   __TEST_1(T, signbit, __magnitude(a) != as_type<__bits_of<T>>(a))                             \
   __TEST_2(T, isordered, (a == a) & (b == b))                                                  \
   __TEST_2(T, isunordered, (a != a) | (b != b))
-__EACH_FLOAT(__CLASSES)
+__EACH_FLOAT(__CLASSES) __CLASSES(bfloat, )
 
 // The exponent of a finite number other than zero.
 __INLINE int __exponent(float a) {
@@ -119,16 +119,16 @@ template <class T, int N> __INLINE T __dot(vec<T, N> a, vec<T, N> b) {
 __EACH_FLOAT(__MATH)
 __EACH_FLOAT(__LENGTHS)
 
-// Both are as precise as the functions above. Only float has them.
+// Both are as precise as the functions above, and only their labels differ. Only float has them.
 namespace fast { __MATH(float, f32) __LENGTHS(float, ) }
-namespace precise { __MATH(float, f32) __LENGTHS(float, ) }
+namespace precise { __MATH(float, precise_f32) __LENGTHS(float, ) }
 
 #define __GEOMETRY(T, V)                                                            \
   __DEFERRED(V) T dot(V a, V b) { return __dot(U(a), b); }                          \
   __DEFERRED(V) T length_squared(V a) { return dot(U(a), a); }                      \
   __DEFERRED(V) T distance_squared(V a, V b) { return length_squared(U(a) - b); }   \
   __DEFERRED(V) V faceforward(V n, V i, V side) { return dot(U(side), i) < 0 ? n : -U(n); } \
-  __DEFERRED(V) V reflect(V i, V n) { return i - 2 * dot(U(n), i) * n; }            \
+  __DEFERRED(V) V reflect(V i, V n) { return n = normalize(U(n)), i - 2 * dot(U(n), i) * n; } \
   __DEFERRED(V) V refract(V i, V n, T eta) {                                        \
     auto cosine = dot(U(n), i), k = 1 - eta * eta * (1 - cosine * cosine);          \
     return k < 0 ? U(0) : eta * U(i) - (eta * cosine + sqrt(k)) * n;                \
@@ -154,7 +154,40 @@ __EACH_FLOAT(__COMMON)
     auto scaled = clamp(vec<U, N>(a), lowest, 1.0f) * numeric_limits<Element>::max(); \
     return as_type<uint>(vec<Element, N>(rint(scaled)));                            \
   }
+
+// Fields of unequal widths. The first component has the lowest bits.
+template <class T, int... Bits> __INLINE auto __unpacked(uint bits) {
+  vec<T, sizeof...(Bits)> result;
+  int next = 0;
+  ((result[next++] = T((bits & ((1 << Bits) - 1)) / float((1 << Bits) - 1)), bits >>= Bits), ...);
+  return result;
+}
+template <int... Bits, class V> __INLINE uint __packed(V a) {
+  uint result = 0, next = 0, shift = 0;
+  ((result |= uint(rint(saturate(float(a[next++])) * ((1 << Bits) - 1))) << shift, shift += Bits), ...);
+  return result;
+}
+#define __FIELDS(T, format, N, Whole, ...)                                                          \
+  __DEFERRED(T) T##N unpack_##format##_to_##T(Whole bits) { return __unpacked<U, __VA_ARGS__>(bits); } \
+  __DEFERRED(T##N) Whole pack_##T##_to_##format(T##N a) { return __packed<__VA_ARGS__>(U(a)); }
+
+template <class T> __INLINE T __from_srgb(T c) {
+  return c <= 0.04045f ? c / 12.92f : pow((c + 0.055f) / 1.055f, 2.4f);
+}
+template <class T> __INLINE T __to_srgb(T c) {
+  return c >= 0.0031308f ? 1.055f * pow(c, 1 / 2.4f) - 0.055f : 12.92f * c;
+}
+#define __SRGB(T)                                                                   \
+  __DEFERRED(float) T##4 unpack_unorm4x8_srgb_to_##T(uint bits) {                   \
+    auto c = __unpacked<U, 8, 8, 8, 8>(bits);                                       \
+    return T##4(__from_srgb(c.x), __from_srgb(c.y), __from_srgb(c.z), c.w);         \
+  }                                                                                 \
+  __DEFERRED(float) uint pack_##T##_to_srgb_unorm4x8(T##4 a) {                      \
+    return __packed<8, 8, 8, 8>(vec<U, 4>(__to_srgb<U>(a.x), __to_srgb<U>(a.y), __to_srgb<U>(a.z), a.w)); \
+  }
 #define __PACKINGS(T, _)                                                            \
+  __FIELDS(T, unorm10a2, 4, uint, 10, 10, 10, 2)                                    \
+  __FIELDS(T, unorm565, 3, ushort, 5, 6, 5) __SRGB(T)                               \
   __PACKING(T, unorm4x8, 4, uchar, 0.0f) __PACKING(T, snorm4x8, 4, char, -1.0f)     \
   __PACKING(T, unorm2x16, 2, ushort, 0.0f) __PACKING(T, snorm2x16, 2, short, -1.0f)
 __EACH_FLOAT(__PACKINGS)

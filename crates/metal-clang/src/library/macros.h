@@ -117,3 +117,78 @@
 #define M_2_SQRTPI_BF 1.128379167096bf
 #define M_SQRT2_BF 1.414213562373bf
 #define M_SQRT1_2_BF 0.707106781187bf
+
+// Apple's compiler has these built in, and MLX's headers call them. The last argument of most
+// chooses the namespace.
+#define __METAL_MAYBE_FAST_MATH__ 0
+#define __METAL_FAST_MATH__ 1
+#define __METAL_PRECISE_MATH__ 2
+#define __MATH_IN_0 ::metal
+#define __MATH_IN_1 ::metal::fast
+#define __MATH_IN_2 ::metal::precise
+#define __MATH_IN(mode) __MATH_IN_##mode
+#define __metal_acos(x, mode) __MATH_IN(mode)::acos(x)
+#define __metal_acosh(x, mode) __MATH_IN(mode)::acosh(x)
+#define __metal_asin(x, mode) __MATH_IN(mode)::asin(x)
+#define __metal_asinh(x, mode) __MATH_IN(mode)::asinh(x)
+#define __metal_atan(x, mode) __MATH_IN(mode)::atan(x)
+#define __metal_atanh(x, mode) __MATH_IN(mode)::atanh(x)
+#define __metal_ceil(x, mode) __MATH_IN(mode)::ceil(x)
+#define __metal_cos(x, mode) __MATH_IN(mode)::cos(x)
+#define __metal_cosh(x, mode) __MATH_IN(mode)::cosh(x)
+#define __metal_cospi(x, mode) __MATH_IN(mode)::cospi(x)
+#define __metal_exp(x, mode) __MATH_IN(mode)::exp(x)
+#define __metal_exp10(x, mode) __MATH_IN(mode)::exp10(x)
+#define __metal_exp2(x, mode) __MATH_IN(mode)::exp2(x)
+#define __metal_fabs(x, mode) __MATH_IN(mode)::fabs(x)
+#define __metal_floor(x, mode) __MATH_IN(mode)::floor(x)
+#define __metal_fract(x, mode) __MATH_IN(mode)::fract(x)
+#define __metal_log(x, mode) __MATH_IN(mode)::log(x)
+#define __metal_log10(x, mode) __MATH_IN(mode)::log10(x)
+#define __metal_log2(x, mode) __MATH_IN(mode)::log2(x)
+#define __metal_rint(x, mode) __MATH_IN(mode)::rint(x)
+#define __metal_round(x, mode) __MATH_IN(mode)::round(x)
+#define __metal_rsqrt(x, mode) __MATH_IN(mode)::rsqrt(x)
+#define __metal_sin(x, mode) __MATH_IN(mode)::sin(x)
+#define __metal_sinh(x, mode) __MATH_IN(mode)::sinh(x)
+#define __metal_sinpi(x, mode) __MATH_IN(mode)::sinpi(x)
+#define __metal_sqrt(x, mode) __MATH_IN(mode)::sqrt(x)
+#define __metal_tan(x, mode) __MATH_IN(mode)::tan(x)
+#define __metal_tanh(x, mode) __MATH_IN(mode)::tanh(x)
+#define __metal_tanpi(x, mode) __MATH_IN(mode)::tanpi(x)
+#define __metal_trunc(x, mode) __MATH_IN(mode)::trunc(x)
+#define __metal_atan2(x, y, mode) __MATH_IN(mode)::atan2(x, y)
+#define __metal_divide(x, y, mode) __MATH_IN(mode)::divide(x, y)
+#define __metal_fmax(x, y, mode) __MATH_IN(mode)::fmax(x, y)
+#define __metal_fmin(x, y, mode) __MATH_IN(mode)::fmin(x, y)
+#define __metal_fmod(x, y, mode) __MATH_IN(mode)::fmod(x, y)
+#define __metal_ldexp(x, y, mode) __MATH_IN(mode)::ldexp(x, y)
+#define __metal_pow(x, y, mode) __MATH_IN(mode)::pow(x, y)
+#define __metal_powr(x, y, mode) __MATH_IN(mode)::powr(x, y)
+#define __metal_fmax3(x, y, z, mode) __MATH_IN(mode)::fmax3(x, y, z)
+#define __metal_fmedian3(x, y, z, mode) __MATH_IN(mode)::fmedian3(x, y, z)
+#define __metal_fmin3(x, y, z, mode) __MATH_IN(mode)::fmin3(x, y, z)
+#define __metal_frexp(x, exponent) ::metal::frexp(x, *(exponent))
+#define __metal_fma ::metal::fma
+#define __metal_nextafter ::metal::nextafter
+#define __metal_simd_broadcast ::metal::simd_broadcast
+#define __metal_simd_max ::metal::simd_max
+#define __metal_simd_min ::metal::simd_min
+#define __metal_simd_prefix_exclusive_product ::metal::simd_prefix_exclusive_product
+#define __metal_simd_prefix_exclusive_sum ::metal::simd_prefix_exclusive_sum
+#define __metal_simd_prefix_inclusive_product ::metal::simd_prefix_inclusive_product
+#define __metal_simd_prefix_inclusive_sum ::metal::simd_prefix_inclusive_sum
+#define __metal_simd_product ::metal::simd_product
+#define __metal_simd_shuffle ::metal::simd_shuffle
+#define __metal_simd_shuffle_and_fill_down ::metal::simd_shuffle_and_fill_down
+#define __metal_simd_shuffle_and_fill_up ::metal::simd_shuffle_and_fill_up
+#define __metal_simd_shuffle_down ::metal::simd_shuffle_down
+#define __metal_simd_shuffle_rotate_down ::metal::simd_shuffle_rotate_down
+#define __metal_simd_shuffle_rotate_up ::metal::simd_shuffle_rotate_up
+#define __metal_simd_shuffle_up ::metal::simd_shuffle_up
+#define __metal_simd_shuffle_xor ::metal::simd_shuffle_xor
+#define __metal_simd_sum ::metal::simd_sum
+// Unlike simd_xor, it takes a float.
+#define __metal_simd_xor(x) as_type<decltype(+(x))>(::metal::simd_xor(as_type<uint>(+(x))))
+#define __metal_get_simdgroup_size(zero) ushort(32)
+#define __metal_get_thread_index_in_simdgroup(zero) ushort(::metal::__lane())

@@ -110,6 +110,9 @@ __RELATION(is_base_of)
 
 template <class... B> struct conjunction : bool_constant<(bool(B::value) && ...)> {};
 template <class... B> struct disjunction : bool_constant<(bool(B::value) || ...)> {};
+// Real code uses these names from Apple's headers.
+template <class... B> using _conjunction = conjunction<B...>;
+template <class... B> using _disjunction = disjunction<B...>;
 template <class B> struct negation : bool_constant<!B::value> {};
 template <class... B> constexpr bool conjunction_v = conjunction<B...>::value;
 template <class... B> constexpr bool disjunction_v = disjunction<B...>::value;
@@ -166,16 +169,21 @@ template <class T, size_t N> struct array {
   __INLINE constexpr const T* begin() const { return __elements; }
   __INLINE constexpr T* end() { return __elements + N; }
   __INLINE constexpr const T* end() const { return __elements + N; }
+  __INLINE constexpr const T* cbegin() const { return __elements; }
+  __INLINE constexpr const T* cend() const { return __elements + N; }
   __INLINE constexpr size_t size() const { return N; }
+  __INLINE constexpr size_t max_size() const { return N; }
   __INLINE constexpr bool empty() const { return N == 0; }
 };
 
 // The same object without its address space, which clang would not match with another operand's.
 template <class T> __INLINE constexpr decltype(auto) __generic(T&& value) {
-  if constexpr (__is_lvalue_reference(T)) {
+  if constexpr (!__is_lvalue_reference(T)) return T(value);
+  else if constexpr (!__is_class(remove_reference_t<T>)) return value;
+  else {
     remove_addrspace_t<remove_reference_t<T>>& same = value;
     return same;
-  } else return T(value);
+  }
 }
 
 // clang does not convert between half and bfloat, but Metal does. This passes anything else on.
@@ -187,9 +195,29 @@ template <class To, class From> __INLINE constexpr decltype(auto) __castable(Fro
   else return static_cast<From&&>(value);
 }
 
+// A cast to T goes through this type, which is T itself unless that is half or bfloat.
+template <class T> struct __short_float {
+  T __value;
+  template <class From>
+  __INLINE constexpr explicit __short_float(From value) : __value(static_cast<T>(__castable<T>(value))) {}
+  __INLINE constexpr explicit operator T() const { return __value; }
+};
+template <class T, class Plain = __remove_cv(T)>
+using __step_to = conditional_t<__is_same(Plain, half) || __is_same(Plain, bfloat), __short_float<Plain>, T>;
+
+// As on a Mac without its option for logging, messages are dropped.
+struct os_log {
+  __INLINE constexpr os_log(const char*, const char*) {}
+#define __LOG(name) template <class... A> __INLINE void name(const char*, A...) const {}
+  __LOG(log) __LOG(log_debug) __LOG(log_info) __LOG(log_error) __LOG(log_fault)
+};
+constexpr os_log os_log_default("", "");
+
 }  // namespace metal
 
 template <class To, class From> __INLINE constexpr To as_type(From value) {
   static_assert(sizeof(To) == sizeof(From), "as_type needs two types of the same size");
+  static_assert(!__is_class(metal::make_scalar_t<To>) && !__is_class(metal::make_scalar_t<From>),
+                "as_type needs scalars or vectors");
   return __builtin_bit_cast(To, value);
 }

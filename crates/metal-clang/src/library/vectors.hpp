@@ -2,6 +2,14 @@
 //
 // They are structs, since clang's own vectors convert by copying bits and compare to -1.
 
+namespace std {
+// What clang makes of a list in braces.
+template <class T> struct initializer_list {
+  const T* __items;
+  size_t __count;
+};
+}  // namespace std
+
 namespace metal {
 
 template <class T, int N> struct vec;
@@ -61,6 +69,9 @@ template <class T, int N, int... I> struct __vector<T, N, __indices<int, I...>> 
 
   __vector() = default;
   __INLINE constexpr __vector(T value) : __base{((void)I, value)...} {}
+  // Unlike a constructor's one argument, a short list leaves the other components zero.
+  __INLINE constexpr __vector(std::initializer_list<T> list)
+      : __base{(I < list.__count ? list.__items[I] : T(0))...} {}
   template <class S, enable_if_t<!__is_convertible(S, T) && __is_arithmetic(S), int> = 0>
   __INLINE constexpr explicit __vector(S value) : __vector(T(value)) {}
   template <class... Parts, enable_if_t<__are_parts_of<T, N, Parts...>, int> = 0>
@@ -163,7 +174,7 @@ template <class T, int Columns, int Rows = Columns> struct matrix {
   __column __columns[Columns];
 
   matrix() = default;
-  __INLINE constexpr matrix(T diagonal) : __columns{} {
+  __INLINE constexpr explicit matrix(T diagonal) : __columns{} {
     for (int i = 0; i < Columns && i < Rows; ++i) __columns[i][i] = diagonal;
   }
   template <class... C, enable_if_t<sizeof...(C) == Columns && (__is_convertible(C, __column) && ...), int> = 0>
@@ -262,7 +273,7 @@ __VECTORS(uint) __VECTORS(long) __VECTORS(ulong) __VECTORS(half) __VECTORS(bfloa
 #define __PARAMETERS_2(T, N) vec<T, N> a, vec<T, N> b
 #define __PARAMETERS_3(T, N) vec<T, N> a, vec<T, N> b, vec<T, N> d
 #define __FOR_SIZE(N, Result, f, T, parameters, arguments) \
-  __DEFERRED(T) vec<Result, N> f(parameters(T, N)) { return {__CALL_##N(f, arguments)}; }
+  __DEFERRED(T) vec<Result, N> f(parameters(T, N)) { return vec<Result, N>(__CALL_##N(f, arguments)); }
 #define __FOR_SIZES(...) \
   __FOR_SIZE(2, __VA_ARGS__) __FOR_SIZE(3, __VA_ARGS__) __FOR_SIZE(4, __VA_ARGS__)
 // They are left out unless the source has the word, for which __WORD_f is defined as __IS_NAMED.
@@ -270,7 +281,11 @@ __VECTORS(uint) __VECTORS(long) __VECTORS(ulong) __VECTORS(half) __VECTORS(bfloa
 #define __NOTHING(...)
 #define __SECOND_OF(first, second, ...) second
 #define __SECOND(...) __SECOND_OF(__VA_ARGS__)
+#ifdef __ALL_WORDS
+#define __FOR_VECTORS_WITH __FOR_SIZES
+#else
 #define __FOR_VECTORS_WITH(Result, f, ...) __SECOND(__WORD_##f, __NOTHING, )(Result, f, __VA_ARGS__)
+#endif
 #define __FOR_VECTORS(Result, f, T, count) \
   __FOR_VECTORS_WITH(Result, f, T, __PARAMETERS_##count, __ARGUMENTS_##count)
 
