@@ -10,6 +10,8 @@ use std::process::Command;
 use bedplate_base::cache::{self, BuildFolder, Cancellation, find_program};
 use bedplate_base::error::{Error, Result, error};
 
+use crate::library::FINDS_C_FUNCTIONS;
+
 const CHOICE_VARIABLE: &str = "BEDPLATE_CXX";
 const REMEDY: &str =
     "install g++ 12 or clang 15 (or later), name one in BEDPLATE_CXX, or use the checked device";
@@ -19,7 +21,6 @@ const MAX_QUOTED_CHARACTERS: usize = 2000;
 /// Every float operation is rounded on its own, as the IR says.
 const FLAGS: &[&str] = &[
     "-std=c++17",
-    "-O2",
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-strict-aliasing",
@@ -33,14 +34,40 @@ const FLAGS: &[&str] = &[
     "-w",
 ];
 
-const CLANG_FLAGS: &[&str] = &["-fbracket-depth=4096"];
-/// With `tree-ter`, GCC moves each value down to its one use, and so spills the loads of a long
-/// sum. The next two passes would spend their time on work that the generator has done.
+const CLANG_FLAGS: &[&str] = &["-O2", "-fbracket-depth=4096"];
+/// The generator has shared, hoisted and vectorised already, so most of `-O2` would only take time.
 const GCC_FLAGS: &[&str] = &[
-    "-fno-tree-ter",
-    "-fno-tree-pre",
-    "-fno-tree-vectorize",
+    "-O1",
+    // Without this there is no `vzeroupper`, and the SSE code that runs next is slow.
+    "-fexpensive-optimizations",
+    // These make kernels faster.
+    "-falign-functions",
+    "-falign-jumps",
+    "-falign-loops",
+    "-fcaller-saves",
+    "-fgcse",
+    "-fipa-ra",
+    "-foptimize-sibling-calls",
+    "-fpeephole2",
+    "-freorder-blocks-algorithm=stc",
+    "-fschedule-insns2",
     "-funswitch-loops",
+    // It moves each value down to its one use, and so spills the loads of a long sum.
+    "-fno-tree-ter",
+    // These only make builds faster.
+    "--param=sccvn-max-alias-queries-per-access=20",
+    "-fira-region=one",
+    "-fno-dse",
+    "-fno-forward-propagate",
+    "-fno-ipa-modref",
+    "-fno-thread-jumps",
+    "-fno-tree-bit-ccp",
+    "-fno-tree-dominator-opts",
+    "-fno-tree-dse",
+    "-fno-tree-reassoc",
+    "-fno-tree-sink",
+    "-fno-tree-slsr",
+    "-fno-use-linker-plugin",
 ];
 
 /// Refuses an old compiler, and tells which one this is.
@@ -176,8 +203,11 @@ impl Compiler {
         let mut command = Command::new(&self.program);
         command
             .args(self.flags())
-            .args([source.as_os_str(), "-o".as_ref(), output.as_os_str()])
-            .args(["-lm", "-lc"]);
+            .args([source.as_os_str(), "-o".as_ref(), output.as_os_str()]);
+        // Reading their symbols takes longer than the rest of the link.
+        if !FINDS_C_FUNCTIONS {
+            command.args(["-lm", "-lc"]);
+        }
         let outcome = cache::run(&mut command, Cancellation::NEVER)?;
         // Without a status the output must tell: a linker that fails removes it.
         if outcome.status.is_none_or(|status| status.success()) && output.exists() {

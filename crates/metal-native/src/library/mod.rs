@@ -15,3 +15,9 @@
 mod system;
 
 pub use system::Library;
+
+/// Whether [`Library`] finds the C library's functions itself, so that a build need not link it.
+pub const FINDS_C_FUNCTIONS: bool = cfg!(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+));

@@ -141,6 +141,27 @@ fn positions_wrap_in_a_grid_too_large_for_a_bounded_build() {
     );
 }
 
+#[test]
+fn wide_comparisons_are_exact_where_the_lanes_wrap() {
+    let source = "kernel void main(device const long* edges [[buffer(0)]],
+            device uint* out [[buffer(1)]], uint2 g [[threadgroup_position_in_grid]],
+            uint2 thread_at [[thread_position_in_threadgroup]]) {
+        uint t = thread_at.x;
+        long rising = edges[g.x] + (long)t * 3, falling = edges[g.y] - (long)t, limit = edges[g.y];
+        out[(g.y * 6 + g.x) * 16 + t] = (rising < limit) + 2 * ((ulong)rising < (ulong)limit)
+            + 4 * (rising == limit) + 8 * (falling < rising) + 16 * ((ulong)limit <= (ulong)rising);
+    }";
+    let edges = [-7, 2, 1 << 32, i64::MAX - 10, i64::MIN + 4, i64::MIN + 12];
+    let buffers = [edges.map(i64::to_le_bytes).concat(), vec![0; 36 * 16 * 4]];
+    let generator = generator_of(source);
+    let vectorised = generator.vectorise([16, 1, 1], LaunchClass::NoAlias);
+    let (code, _) = generator.emit(&vectorised.unwrap()).unwrap();
+    assert!(code.matches("= IN_HALVES(").count() >= 4, "{code}");
+    for native in Native::variants() {
+        agree(&native, source, &buffers, [6, 6, 1], &[[16, 1, 1]]);
+    }
+}
+
 /// Each address is in bounds only because a second large number cancels the first.
 #[test]
 fn an_index_may_come_near_the_limits_of_its_type() {

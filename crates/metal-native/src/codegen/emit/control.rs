@@ -67,7 +67,10 @@ impl Emitter<'_> {
         self.open(Kind::Region, None);
         self.set_members(x * y * z);
         for member in 0..x * y * z {
-            self.line(format!("CHUNK({member}, {})", self.frame_stride));
+            self.line(format!(
+                "CHUNK({member}, {x}, {y}, {z}, {})",
+                self.frame_stride
+            ));
         }
         self.instructions(instructions);
         self.close(&format!("FOR_EACH_BUNDLE({x}, {y}, {z})"));

@@ -11,11 +11,15 @@ impl Emitter<'_> {
         let first = access.values[0];
         let ty = type_name(self.graph[first].ty, self.levels[first]);
         let shape = self.levels.shape(self.graph, access);
+        let mask = (self.mask())
+            .filter(|_| shape != AccessShape::Uniform && !is_padded_contiguous(access, shape));
+        let is_whole = matches!(shape, AccessShape::Uniform | AccessShape::Contiguous);
+        if is_whole && mask.is_none() && access.values.len() == 1 {
+            let source = self.whole(access, ty);
+            return self.define(first, &source);
+        }
         let mut arguments = self.addresses(access, shape);
-        if let Some(mask) = self.mask()
-            && shape != AccessShape::Uniform
-            && !is_padded_contiguous(access, shape)
-        {
+        if let Some(mask) = mask {
             arguments = format!("{arguments}, {mask}");
         }
         if access.values.len() == 1 {
@@ -35,7 +39,6 @@ impl Emitter<'_> {
     pub(super) fn store(&mut self, access: &Access) {
         let first = access.values[0];
         let shape = self.levels.shape(self.graph, access);
-        let addresses = self.addresses(access, shape);
         let is_scalar = shape == AccessShape::Uniform && self.levels[first] != Level::Lane;
         let level = if is_scalar { Level::Chunk } else { Level::Lane };
         let values: Vec<String> = access
@@ -47,11 +50,17 @@ impl Emitter<'_> {
             .mask()
             .filter(|_| !is_scalar)
             .map(|mask| format!(", {mask}"));
+        if let [only] = &values[..]
+            && (is_scalar || shape == AccessShape::Contiguous && mask.is_none())
+        {
+            let target = self.whole(access, type_name(self.graph[first].ty, level));
+            return self.line(format!("{target} = {only};"));
+        }
+        let addresses = self.addresses(access, shape);
         let (function, value) = match &values[..] {
             [only] if mask.is_some() && is_padded_contiguous(access, shape) => {
                 ("store_blended", only.clone())
             }
-            [only] if is_scalar => ("write", only.clone()),
             [only] => ("store", only.clone()),
             _ if self
                 .rows
@@ -94,6 +103,12 @@ impl Emitter<'_> {
             call.function,
             arguments.join(", ")
         ));
+    }
+
+    /// The `ty` that starts at the first lane's address.
+    fn whole(&mut self, access: &Access, ty: &str) -> String {
+        let (terms, lanes) = self.graph.as_linear(access.address);
+        format!("AT({ty}, {})", self.pointer(access.place, &terms, lanes[0]))
     }
 
     /// One of the prelude's descriptions of where each lane points.

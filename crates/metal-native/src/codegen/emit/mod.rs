@@ -3,6 +3,7 @@
 mod control;
 mod emitter;
 mod memory;
+mod prelude;
 mod spills;
 mod values;
 
@@ -19,16 +20,6 @@ use crate::codegen::launch_class::LaunchClass;
 use crate::codegen::scratch::Scratch;
 use crate::codegen::vector_kernel::VectorKernel;
 use emitter::{Block, Emitter, Kind};
-
-const PRELUDE: [&str; 7] = [
-    include_str!("../prelude/lanes.hpp"),
-    include_str!("../prelude/integers.hpp"),
-    include_str!("../prelude/floats.hpp"),
-    include_str!("../prelude/memory.hpp"),
-    include_str!("../prelude/matrices.hpp"),
-    include_str!("../prelude/atomics.hpp"),
-    include_str!("../prelude/launch.hpp"),
-];
 
 /// Returns the source, and the kernel's scratch memory with the spill slots added.
 pub fn emit(kernel: &Kernel, vectorised: &VectorKernel) -> Result<(String, Scratch)> {
@@ -76,7 +67,7 @@ pub fn emit(kernel: &Kernel, vectorised: &VectorKernel) -> Result<(String, Scrat
         vectorised.launch_class,
         &emitter.blocks[0].lines.join("\n"),
     );
-    Ok((PRELUDE.concat() + &functions, scratch))
+    Ok((prelude::for_kernel(&functions) + &functions, scratch))
 }
 
 /// The buffers are parameters of an inner function, because only there does `__restrict` count.

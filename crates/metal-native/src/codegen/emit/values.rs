@@ -65,7 +65,7 @@ impl Emitter<'_> {
 
     pub(super) fn constant(&self, value: Value) -> String {
         match &self.graph[value].node {
-            Node::Float(bits) => format!("float_from_bits({bits:#x}u)"),
+            Node::Float(bits) => format!("FLOAT({bits:#x}u)"),
             _ => integer_literal(self.graph[value].ty, &self.graph.as_linear(value).1),
         }
     }
@@ -144,6 +144,14 @@ impl Emitter<'_> {
             Node::Apply(operator, operands) => (*operator, &operands[..]),
             other => unreachable!("{other:?} is not computed"),
         };
+        if let Operator::Call(function @ ("equal" | "less_signed" | "less_unsigned")) = operator
+            && level == Level::Lane
+            && operands.iter().all(|&each| self.has_halves(each))
+        {
+            let [left, right] = [0, 1].map(|index| self.halves(operands[index]));
+            return format!("IN_HALVES({function}, {left}, {right})");
+        }
+        let has_vector = (operands.iter()).any(|&each| self.levels[each] == Level::Lane);
         let mut all_at = |level| {
             let names: Vec<String> = operands
                 .iter()
@@ -158,6 +166,10 @@ impl Emitter<'_> {
                 format!("{function}({}){lane}", all_at(Level::Lane).join(", "))
             }
             Operator::Infix("<<") => self.with_scalar_right(value, "<<", false),
+            // The compiler spreads a scalar operand by itself.
+            Operator::Infix(symbol) if has_vector => {
+                all_at(Level::Group).join(&format!(" {symbol} "))
+            }
             Operator::Infix(symbol) => all_at(level).join(&format!(" {symbol} ")),
             Operator::ShiftRight { signed } => self.with_scalar_right(value, ">>", signed),
             Operator::DivideByConstant { signed } => self.with_scalar_right(value, "/", signed),
@@ -183,6 +195,24 @@ impl Emitter<'_> {
                 }
             }
         }
+    }
+
+    /// Whether it is 64 bits wide, and a scalar plus a constant for each lane.
+    fn has_halves(&self, value: Value) -> bool {
+        let (terms, _) = self.graph.as_linear(value);
+        self.graph[value].ty == Type::I64
+            && terms.iter().all(|term| self.levels[term.0] != Level::Lane)
+    }
+
+    /// Such a value as two arguments of the prelude's `IN_HALVES`.
+    fn halves(&mut self, value: Value) -> String {
+        let (terms, lanes) = self.graph.as_linear(value);
+        let scalar = self.sum(Type::I64, &terms, &[0; LANES]);
+        let half = |numbers: [usize; 4]| {
+            let constants = numbers.map(|lane| format!("{}u", Type::I64.unsigned(lanes[lane])));
+            format!("(half64{{{}}} + ({scalar}))", constants.join(", "))
+        };
+        format!("{}, {}", half([0, 1, 4, 5]), half([2, 3, 6, 7]))
     }
 
     /// For operators that are faster when their right operand is left a scalar.
@@ -229,7 +259,7 @@ impl Emitter<'_> {
             return scalars.join(" + ");
         }
         if !scalars.is_empty() {
-            vectors.push(format!("splat({})", scalars.join(" + ")));
+            vectors.push(format!("({})", scalars.join(" + ")));
         }
         vectors.join(" + ")
     }
@@ -241,7 +271,7 @@ fn input_name(input: Input) -> String {
         Input::GroupPosition(axis) => format!("group.{}", axis_name(axis)),
         Input::GroupCount(axis) => format!("groups.{}", axis_name(axis)),
         Input::GroupSize(axis) => format!("threads.{}", axis_name(axis)),
-        Input::ChunkPosition(axis) => format!("chunk@.position.{}", axis_name(axis)),
-        Input::ChunkIndex => "chunk@.index".to_owned(),
+        Input::ChunkPosition(axis) => format!("chunk_{}@", axis_name(axis)),
+        Input::ChunkIndex => "chunk@".to_owned(),
     }
 }

@@ -1,7 +1,6 @@
 // Atomics, one lane at a time. Other groups run on other threads of the process.
 
-namespace lanes {
-
+// [only for: atomic]
 enum class Atomic { load, exchange, compare_exchange, add, subtract, bit_and, bit_or, bit_xor, min, max };
 
 template <class T> INLINE T updated(Atomic operation, T old, T operand, T expected) {
@@ -36,5 +35,3 @@ template <class T> INLINE void atomic(char *result, const char *address, u32 num
     }
     write(result, old);
 }
-
-} // namespace lanes

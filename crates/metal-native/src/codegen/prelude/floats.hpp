@@ -4,8 +4,6 @@
 #define C_FUNCTIONS_OF_ONE(F) \
     F(sin) F(cos) F(tan) F(asin) F(acos) F(atan) F(sinh) F(cosh) F(tanh) F(asinh) F(acosh) F(atanh)
 
-namespace lanes {
-
 INLINE u32 float_bits(float x) { return reinterpret<u32>(x); }
 INLINE v32 float_bits(vf x) { return v32(x); }
 INLINE float float_from_bits(u32 x) { return reinterpret<float>(x); }
@@ -25,21 +23,24 @@ INLINE vf absolute(vf x) { return vf(v32(x) & ~sign_bit); }
 INLINE vf copysign(vf x, vf sign) { return vf(v32(absolute(x)) | (v32(sign) & sign_bit)); }
 INLINE v32 is_nan(vf x) { return v32(x != x); }
 
+INLINE sv32 repeats(vf x) { return v32(x) == SHUFFLE(v32(x), v32(x), 0, 0, 1, 2, 3, 4, 5, 6); }
 // A lane that repeats the one before it, as all do for a value that the threads share, is copied.
 #define BY_LANE(name, call)                                                                 \
     NOINLINE vf name(vf a, vf b = vf{}, vf c = vf{}) {                                      \
-        const auto repeats = [](vf x) { return v32(x) == SHUFFLE(v32(x), v32(x), 0, 0, 1, 2, 3, 4, 5, 6); }; \
         const auto same = repeats(a) & repeats(b) & repeats(c);                             \
         vf result;                                                                          \
         FOR_EACH_LANE result[lane] = lane > 0 && same[lane] ? result[lane - 1] : call;      \
         return result;                                                                      \
     }
 #define FROM_C(name) BY_LANE(name, __builtin_##name##f(a[lane]))
+
+// [only for: sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh fmod pow atan2]
 C_FUNCTIONS_OF_ONE(FROM_C)
 BY_LANE(fmod, __builtin_fmodf(a[lane], b[lane]))
 BY_LANE(pow, __builtin_powf(a[lane], b[lane]))
 BY_LANE(atan2, __builtin_atan2f(a[lane], b[lane]))
 
+// [always]
 #if X86_V3
 #define INSTRUCTION(name, Result, Operand, text)                                            \
     INLINE Result name(Operand x) {                                                         \
@@ -92,12 +93,14 @@ NOINLINE v16 float_to_half(vf x) {
 }
 #endif
 
+// [only for: bfloat_to_float float_to_bfloat]
 INLINE vf bfloat_to_float(v16 x) { return vf(convert<v32>(x) << 16); }
 INLINE v16 float_to_bfloat(vf x) {
     const v32 wide = v32(x);
     return convert<v16>(select(is_nan(x), wide | 0x400000, wide + 0x7fff + (wide >> 16 & 1)) >> 16);
 }
 
+// [only for: minimum maximum rsqrt round clamp]
 INLINE vf minimum(vf a, vf b) { return select(is_nan(a), b, smaller_or_second(b, a)); }
 INLINE vf maximum(vf a, vf b) { return select(is_nan(a), b, larger_or_second(b, a)); }
 INLINE vf rsqrt(vf x) { return 1.0f / sqrt(x); }
@@ -108,6 +111,7 @@ INLINE vf clamp(vf x, float low, float high) {
     return smaller_or_second(splat(high), larger_or_second(splat(low), x));
 }
 
+// [only for: signed_to_float unsigned_to_float]
 #define TO_FLOAT(name, view)                                                                \
     INLINE float name(u32 x) { return float(view(x)); }                                     \
     INLINE float name(u64 x) { return float(view(x)); }                                     \
@@ -116,6 +120,7 @@ INLINE vf clamp(vf x, float low, float high) {
 TO_FLOAT(signed_to_float, as_signed)
 TO_FLOAT(unsigned_to_float, )
 
+// [only for: float_to_s32 float_to_u32 float_to_s64 float_to_u64]
 INLINE v32 float_to_s32(vf x) {
     const vf inside = vf(v32(clamp(x, -0x1p31f, 0x1.fffffep30f)) & ~is_nan(x));
     return select(less_equal(splat(0x1p31f), x), splat(~sign_bit), v32(convert<sv32>(inside)));
@@ -133,6 +138,7 @@ SATURATING(float_to_u32, v32, u32, 0.0f, 0x1p32f, ~0u)
 SATURATING(float_to_u64, v64, u64, 0.0f, 0x1p64f, ~0ul)
 SATURATING(float_to_s64, v64, s64, -0x1p63f, 0x1p63f, ~0ul >> 1)
 
+// [only for: ln_2]
 // Each logarithm of 2 is split so that a small whole number times its first part is exact.
 constexpr double ln_2 = 0.6931471805599453, ln_10 = 2.302585092994046;
 constexpr float ln_2_high = 0x1.62e4p-1f, ln_2_low = float(ln_2 - ln_2_high);
@@ -140,6 +146,7 @@ constexpr float log10_2_high = 0x1.344p-2f, log10_2_low = float(ln_2 / ln_10 - l
 // Adding this rounds a small float to a whole number, which is then in the low bits.
 constexpr float rounding_bias = 0x1.8p23f;
 
+// [only for: exp exp2 exp10]
 // e^r * 2^n for |r| up to half of ln 2, given n + rounding_bias. The power is applied in two steps, so
 // that overflow and subnormal results come out by themselves.
 INLINE vf scaled_exp(vf r, vf rounded) {
@@ -170,6 +177,7 @@ INLINE vf exp10(vf x) {
     return scaled_exp(rest * float(ln_10), rounded);
 }
 
+// [only for: log log2 log10]
 // The logarithm of m * 2^n, with m between the roots of 1/2 and 2, as n * (high + low) + ln m * scale.
 // With f = m - 1 and s = f / (2 + f), ln m is 2 (s + s^3 / 3 + ...), and 2 s is f - s f.
 INLINE vf logarithm(vf x, float high, float low, float scale) {
@@ -189,5 +197,3 @@ INLINE vf logarithm(vf x, float high, float low, float scale) {
 INLINE vf log(vf x) { return logarithm(x, ln_2_high, ln_2_low, 1.0f); }
 INLINE vf log2(vf x) { return logarithm(x, 1.0f, 0.0f, float(1 / ln_2)); }
 INLINE vf log10(vf x) { return logarithm(x, log10_2_high, log10_2_low, float(1 / ln_10)); }
-
-} // namespace lanes

@@ -1,7 +1,5 @@
 // Integer operations that C++ lacks, or leaves undefined for some operands.
 
-namespace lanes {
-
 // GCC compares a vector wider than the machine's lane by lane, so those are compared in halves.
 VECTOR(half64, u64, 4);
 VECTOR(signed_half64, s64, 4);
@@ -20,9 +18,21 @@ COMPARISON(equal, ==, )
 COMPARISON(less_unsigned, <, )
 COMPARISON(less_signed, <, as_signed)
 
+// [only for: IN_HALVES]
+// The same for operands that were never whole, since GCC keeps a `v64` in memory. One half has lanes
+// 0, 1, 4 and 5, so that joining the results is one instruction.
+#define IN_HALVES(name, a_first, a_second, b_first, b_second) \
+    joIN_HALVES(name##_half(a_first, b_first), name##_half(a_second, b_second))
+#define equal_half(a, b) vf((a) == (b))
+#define less_unsigned_half(a, b) vf((a) < (b))
+#define less_signed_half(a, b) vf(signed_half64(a) < signed_half64(b))
+INLINE v32 joIN_HALVES(vf first, vf second) { return v32(SHUFFLE(first, second, 0, 2, 8, 10, 4, 6, 12, 14)); }
+
+// [always]
 // Marks a bound that the generator has proved.
 template <class T> INLINE T assume_at_most(T x, T) { return x; }
 
+// [only for: divide_unsigned divide_signed]
 #define DIVISION(U)                                                                         \
     INLINE U divide_unsigned(U a, U b) { return b == 0 ? 0 : a / b; }                       \
     INLINE U divide_signed(U a, U b) {                                                      \
@@ -49,6 +59,7 @@ INLINE v32 divide_signed(v32 a, v32 b) {
     return select(by_minus_one, -a, quotient) & ~by_zero;
 }
 
+// [only for: count_ones trailing_zeros leading_zeros]
 // Sums of 2 bits, then of 4, of 8, and of the bytes.
 template <class V> INLINE V count_ones(V x) {
     const V ones = ~V{};
@@ -64,5 +75,3 @@ template <class V> INLINE V leading_zeros(V x) {
     UNROLLED for (u32 shift = 1; shift < sizeof(x[0]) * 8; shift *= 2) x |= x >> shift;
     return count_ones(~x);
 }
-
-} // namespace lanes

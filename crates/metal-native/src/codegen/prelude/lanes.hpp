@@ -15,7 +15,8 @@
 #define LIKELY(condition) __builtin_expect(condition, 1)
 #define SHUFFLE __builtin_shufflevector
 
-namespace lanes {
+// So that no template's instance is exported. It ends in launch.hpp.
+namespace {
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -26,10 +27,17 @@ using s16 = short;
 using s32 = int;
 using s64 = long;
 
+// The T at any address. The commonest operations are macros, which cost the compiler less than calls.
+#define UNALIGNED(T) typedef T unaligned_##T __attribute__((aligned(1)))
+#define AT(T, address) (*(unaligned_##T *)(address))
+#define FLOAT(bits) __builtin_bit_cast(float, bits)
+
 #define VECTOR(name, scalar, count) typedef scalar name __attribute__((vector_size(count * sizeof(scalar))))
 #define INTEGERS(width)                                                                     \
     VECTOR(v##width, u##width, 8);                                                          \
     VECTOR(sv##width, s##width, 8);                                                         \
+    UNALIGNED(u##width);                                                                    \
+    UNALIGNED(v##width);                                                                    \
     INLINE v##width splat(u##width x) { return v##width{x, x, x, x, x, x, x, x}; }          \
     INLINE s##width as_signed(u##width x) { return s##width(x); }                           \
     INLINE sv##width as_signed(v##width x) { return sv##width(x); }
@@ -38,6 +46,8 @@ INTEGERS(16)
 INTEGERS(32)
 INTEGERS(64)
 VECTOR(vf, float, 8);
+UNALIGNED(float);
+UNALIGNED(vf);
 INLINE vf splat(float x) { return vf{x, x, x, x, x, x, x, x}; }
 
 template <class To, class From> INLINE To convert(From x) { return __builtin_convertvector(x, To); }
@@ -65,5 +75,3 @@ template <class V> INLINE V select(v32 mask, V if_true, V if_false) {
         return V((Mask(if_true) & wide) | (Mask(if_false) & ~wide));
     }
 }
-
-} // namespace lanes

@@ -1,7 +1,5 @@
 // The entry point and its loops. `Launch` and the signature are mirrored in pipeline.rs.
 
-namespace lanes {
-
 struct Extent {
     u32 x, y, z;
 };
@@ -12,34 +10,11 @@ struct Launch {
 };
 
 // Counts through a box, x first.
-struct Cursor {
-    u32 index;
-    Extent position;
-};
-INLINE void advance(Extent &position, Extent size) {
-    if (++position.x != size.x) return;
-    position.x = 0;
-    if (++position.y != size.y) return;
-    position.y = 0;
-    ++position.z;
-}
+#define ADVANCE(x, y, z, width, height) (++x != (width) || (x = 0, ++y != (height)) || (y = 0, ++z))
 INLINE Extent position_of(u64 index, Extent size) {
     if (index < size.x) return {u32(index), 0, 0};
     return {u32(index % size.x), u32(index / size.x % size.y), u32(index / size.x / size.y)};
 }
-
-// A box of chunks that a region runs side by side. Most have one.
-template <u32 x, u32 y, u32 z> struct Bundle : Cursor {
-    __attribute__((always_inline)) void next(Extent chunks) {
-        ++index;
-        advance(position, {chunks.x / x, chunks.y / y, chunks.z / z});
-    }
-    __attribute__((always_inline)) Cursor member(u32 number, Extent chunks) const {
-        if (x * y * z == 1) return *this;
-        const Extent at{position.x * x + number % x, position.y * y + number / x % y, position.z * z + number / x / y};
-        return {at.x + chunks.x * (at.y + chunks.y * at.z), at};
-    }
-};
 
 // Also for the missing threads of the last SIMD group.
 template <class T> NOINLINE void fill_for_threads(const Launch *launch, char *array, T value) {
@@ -56,15 +31,19 @@ template <class T> NOINLINE void fill_for_threads(const Launch *launch, char *ar
 #define FOR_EACH_GROUP                                                                              \
     const Extent groups = launch->groups, threads = launch->threads, chunks = launch->chunks;       \
     const u32 chunk_count = chunks.x * chunks.y * chunks.z;                                         \
-    for (Extent group = position_of(first, groups); first != end; ++first, advance(group, groups))
+    for (Extent group = position_of(first, groups); first != end;                                   \
+         ++first, ADVANCE(group.x, group.y, group.z, groups.x, groups.y))
 
-#define FOR_EACH_BUNDLE(x, y, z)                                                                    \
-    for (Bundle<x, y, z> bundle{}; bundle.index != chunk_count / (x * y * z); bundle.next(chunks))
+// A bundle is a box of X by Y by Z chunks that a region runs side by side. Most have one chunk.
+#define FOR_EACH_BUNDLE(X, Y, Z)                                                                    \
+    for (u32 bundle = 0, bundle_x = 0, bundle_y = 0, bundle_z = 0; bundle != chunk_count / (X * Y * Z); \
+         ++bundle, ADVANCE(bundle_x, bundle_y, bundle_z, chunks.x / X, chunks.y / Y))
 
-#define CHUNK(number, stride)                                                                       \
-    const Cursor chunk_##number = bundle.member(number, chunks);                                    \
-    char *const frame_##number = frames + chunk_##number.index * u64(stride);
+#define CHUNK(n, X, Y, Z, stride)                                                                   \
+    const u32 chunk_x_##n = bundle_x * X + n % X, chunk_y_##n = bundle_y * Y + n / X % Y,           \
+              chunk_z_##n = bundle_z * Z + n / X / Y;                                               \
+    const u32 chunk_##n =                                                                           \
+        X * Y * Z == 1 ? bundle : chunk_x_##n + chunks.x * (chunk_y_##n + chunks.y * chunk_z_##n);  \
+    char *const frame_##n = frames + chunk_##n * u64(stride);
 
-} // namespace lanes
-
-using namespace lanes;
+} // namespace

@@ -1,7 +1,6 @@
 // A SIMD group's 8x8 matrices. Whatever their type they are kept as floats, a vector to a row.
 
-namespace lanes {
-
+// [only for: matrix_fill matrix_diagonal matrix_copy matrix_load matrix_store matrix_multiply]
 template <vf widen(v16), v16 narrow(vf)> struct Float16 {
     static constexpr s64 bytes = 2;
     INLINE vf read(const char *row) { return widen(load<v16>(row)); }
@@ -62,5 +61,3 @@ NOINLINE void matrix_multiply(char *target, const char *left, const char *right,
     }
     FOR_EACH_ROW((vf *)target)[row] = T::rounded(sums[row]);
 }
-
-} // namespace lanes

@@ -1,7 +1,5 @@
 // Loads and stores. Nothing is assumed about alignment, and with a mask no inactive lane is touched.
 
-namespace lanes {
-
 template <class T> INLINE T load(const char *address) {
     T value;
     __builtin_memcpy(&value, address, sizeof value);
@@ -19,22 +17,10 @@ template <class V> using Element = typename RemoveCvRef<decltype(V{}[0])>::type;
 struct Contiguous {
     char *start;
 };
-template <s64... offsets> struct FixedOffsets {
-    char *start;
-    __attribute__((always_inline)) char *operator[](int lane) const {
-        constexpr s64 all[] = {offsets...};
-        return start + all[lane];
-    }
-};
 template <s64 scale> struct Indexed {
     char *start;
     sv32 index;
     __attribute__((always_inline)) char *operator[](int lane) const { return start + index[lane] * scale; }
-};
-struct Scattered {
-    char *start;
-    v64 offset;
-    __attribute__((always_inline)) char *operator[](int lane) const { return start + s64(offset[lane]); }
 };
 
 constexpr v32 all_lanes = ~v32{};
@@ -83,16 +69,39 @@ template <class V> INLINE void store_blended(Contiguous at, V value, v32 mask) {
     store(at, select(mask, value, load<V>(at)));
 }
 
-template <class V, s64... offsets> INLINE V load(FixedOffsets<offsets...> at) { return load_all<V>(at); }
-template <class V, s64... offsets> INLINE V load(FixedOffsets<offsets...> at, v32 mask) {
-    return LIKELY(all(mask)) ? load_all<V>(at) : load_each<V>(at, mask);
+// [only for: FixedOffsets]
+// The slow ways take the offsets as a list, so that one copy of them serves every pattern.
+struct ListedOffsets {
+    char *start;
+    const s64 *offsets;
+    __attribute__((always_inline)) char *operator[](int lane) const { return start + offsets[lane]; }
+};
+template <s64... offsets> struct FixedOffsets {
+    static constexpr s64 list[] = {offsets...};
+    char *start;
+    __attribute__((always_inline)) char *operator[](int lane) const { return start + list[lane]; }
+};
+template <class V, s64... offsets> INLINE V load(FixedOffsets<offsets...> at) {
+    return V{load<Element<V>>(at.start + offsets)...};
 }
 template <class V, s64... offsets> INLINE void store(FixedOffsets<offsets...> at, V value) {
-    UNROLLED FOR_EACH_LANE write(at[lane], value[lane]);
+    int lane = 0;
+    (write(at.start + offsets, value[lane++]), ...);
 }
-template <class V, s64... offsets> INLINE void store(FixedOffsets<offsets...> at, V value, v32 mask) {
-    LIKELY(all(mask)) ? store(at, value) : store_each(at, value, mask);
+// An unrolled kernel has dozens of these, and a call costs little beside eight accesses.
+template <class V, s64... offsets> NOINLINE V load(FixedOffsets<offsets...> at, v32 mask) {
+    return LIKELY(all(mask)) ? load<V>(at) : load_each<V>(ListedOffsets{at.start, at.list}, mask);
 }
+template <class V, s64... offsets> NOINLINE void store(FixedOffsets<offsets...> at, V value, v32 mask) {
+    LIKELY(all(mask)) ? store(at, value) : store_each(ListedOffsets{at.start, at.list}, value, mask);
+}
+
+// [only for: Indexed Scattered]
+struct Scattered {
+    char *start;
+    v64 offset;
+    __attribute__((always_inline)) char *operator[](int lane) const { return start + s64(offset[lane]); }
+};
 
 // Computed addresses are very often contiguous, although the generator could not prove it.
 template <class V, s64 scale> INLINE bool is_contiguous(Indexed<scale> at, v32 mask) {
@@ -129,6 +138,7 @@ template <class V, s64 scale> INLINE void store(Indexed<scale> at, V value, v32 
     scatter(at, value, mask);
 }
 
+// [only for: LikelyContiguous]
 // Contiguous, unless its 32-bit index wraps between two lanes.
 template <s64 scale> struct LikelyContiguous {
     char *start;
@@ -144,6 +154,7 @@ template <class V, s64 scale, class... Mask> INLINE void store(LikelyContiguous<
     LIKELY(!at.wraps()) ? store(at.contiguous(), value, mask...) : store_each(at.indexed(), value, (all_lanes & ... & mask));
 }
 
+// [only for: load_rows store_rows to_rows to_columns]
 // Four neighbouring elements for each lane. As columns, `a` has every lane's first element. As rows,
 // each vector has the four of two lanes, paired so that no shuffle crosses the middle of a register:
 // lanes n and n + 4 if the elements are 32 bits wide, and otherwise 2 n and 2 n + 1.
@@ -238,5 +249,3 @@ template <class V, class Addresses> INLINE Four<V> load_rows(Addresses at, v32 m
 template <class V, class Addresses> INLINE void store_rows(Addresses at, Four<V> rows, v32 mask) {
     LIKELY(all(mask)) ? store_rows(at, rows) : store_rows_masked(at, rows, mask);
 }
-
-} // namespace lanes
