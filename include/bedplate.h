@@ -1006,6 +1006,11 @@ typedef struct bedplate_metal_device_info {
    * Threads per SIMD group.
    */
   size_t simd_width;
+  /**
+   * How much memory its buffers may take: what Metal recommends for a GPU, and otherwise the
+   * machine's, or the limit of this process's cgroup.
+   */
+  size_t memory_bytes;
 } bedplate_metal_device_info;
 
 /**

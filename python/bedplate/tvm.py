@@ -13,7 +13,7 @@ from typing import Any
 from bedplate._locks import ProcessLock
 
 TVM_RELEASE = (0, 27)
-"""The adapter mirrors a private class of this release."""
+"""The adapter mirrors two private classes of this release."""
 FFI_RELEASE = (0, 1, 14)
 """The oldest tvm-ffi that the adapter builds with."""
 
@@ -23,7 +23,7 @@ _installing = ProcessLock()
 
 
 def install(device: str = "auto") -> None:
-    """Make TVM's Metal device ``"native"``, ``"checked"``, ``"apple"`` or ``"auto"``.
+    """Make TVM's Metal device ``"native"``, ``"checked"``, ``"strict"``, ``"apple"`` or ``"auto"``.
 
     Call it before compiling or loading anything for Metal. The first call on a machine builds a
     small C++ adapter. A later call moves what is already loaded and allocated to ``device``.

@@ -40,7 +40,7 @@ impl Kernel {
 
         let stored = container.code_of(index)?;
         let program = match container.format() {
-            Format::Metallib => device.backend().load(name, Code::Metallib(stored))?,
+            Format::Metallib => device.backend().load(name, Code::metallib(stored)?)?,
             Format::Metal => {
                 let own = OnceCell::new();
                 let cell = if container.has_own_code(index) {
@@ -72,7 +72,8 @@ impl Kernel {
     /// - with these arguments, the kernel stays inside its buffers and its own arrays, and has none
     ///   of the other faults that the checked device reports;
     /// - until the launch ends, nothing else writes the bytes that the kernel reads, or accesses
-    ///   those that it writes.
+    ///   those that it writes. The apple device copies memory that is not its own, so there a
+    ///   kernel reads all of each such buffer, and writes all of one that it changes.
     #[inline]
     pub unsafe fn launch(&self, arguments: &[Argument<'_>]) -> Result<()> {
         let packed = self.pack(arguments)?;

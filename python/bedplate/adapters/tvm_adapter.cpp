@@ -17,6 +17,7 @@
 #include <tvm/runtime/device_api.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -25,6 +26,22 @@
 
 static_assert(std::string_view(TVM_VERSION).substr(0, 5) == "0.27.",
               "bedplate's adapter was made for TVM 0.27, and these headers are of " TVM_VERSION);
+
+namespace bedplate::tvm_mirror {
+
+/// runtime::TimerNode, whose header cannot be compiled from TVM's wheel. TVM calls these methods by
+/// their order, so the class is not in the unnamed namespace, where they would seem unused.
+class TimerNode : public ::tvm::ffi::Object {
+ public:
+  virtual void Start() = 0;
+  virtual void Stop() = 0;
+  virtual std::int64_t SyncAndGetElapsedNanos() = 0;
+  virtual ~TimerNode() = default;
+
+  TVM_FFI_DECLARE_OBJECT_INFO("runtime.TimerNode", TimerNode, ::tvm::ffi::Object);
+};
+
+}  // namespace bedplate::tvm_mirror
 
 namespace {
 
@@ -75,11 +92,17 @@ const char *device_name() {
   return chosen_device.load();
 }
 
-/// Waits for the queued work, and lets Python's signal handlers end the wait.
+/// Whether the device interprets kernels to find their faults. Options may follow a name.
+bool reports_faults(std::string_view device) {
+  const std::string_view kind = device.substr(0, device.find(':'));
+  return kind == "checked" || kind == "strict";
+}
+
+/// Waits for the queued work and gives its status. Python's signal handlers can end the wait.
 ///
 /// It is no interrupt check, because an exiting Python ends a thread that asks for the GIL, which
 /// must not happen inside the library.
-void finish(const bedplate_metal_stream *stream) {
+bedplate_status wait_for(const bedplate_metal_stream *stream) {
   bedplate_metal_mark *made = nullptr;
   check(bedplate_metal_stream_mark(stream, &made));
   const std::unique_ptr<bedplate_metal_mark, void (*)(bedplate_metal_mark *)> mark(
@@ -88,14 +111,19 @@ void finish(const bedplate_metal_stream *stream) {
   while ((status = bedplate_metal_mark_wait(mark.get(), 50)) == BEDPLATE_ERROR_TIMEOUT) {
     if (TVMFFIEnvCheckSignals() != 0) throw ffi::EnvErrorAlreadySet();
   }
-  check(status);
+  return status;
 }
+
+void finish(const bedplate_metal_stream *stream) { check(wait_for(stream)); }
 
 bedplate_metal_stream *new_stream() {
   bedplate_metal_stream *stream = nullptr;
   check(bedplate_metal_stream_create(&stream));
   return stream;
 }
+
+/// What `metal.GetProfileCounters` counts.
+enum Event { kDispatch, kSync, kCopyToCpu, kCopyFromCpu, kCopyOnDevice, kEventCount };
 
 class MetalDevice final : public runtime::DeviceAPI {
  public:
@@ -109,6 +137,39 @@ class MetalDevice final : public runtime::DeviceAPI {
   bedplate_metal_stream *resolve(TVMStreamHandle stream) {
     if (!stream) stream = GetCurrentStream({kDLMetal, 0});
     return stream ? static_cast<bedplate_metal_stream *>(stream) : shared_stream_;
+  }
+
+  /// As in TVM's runtime, only the shared stream's counts can be read.
+  void count(const bedplate_metal_stream *stream, Event event) {
+    // Relaxed: no other data depends on it.
+    if (stream == shared_stream_) counts_[event].fetch_add(1, std::memory_order_relaxed);
+  }
+
+  ffi::Map<ffi::String, std::int64_t> counters(int device_id) {
+    SetDevice({kDLMetal, device_id});
+    const auto of = [this](Event event) { return counts_[event].load(std::memory_order_relaxed); };
+    return {
+        {"dispatches", of(kDispatch)},
+        {"syncs", of(kSync)},
+        {"gpu_to_cpu", of(kCopyToCpu)},
+        {"cpu_to_gpu", of(kCopyFromCpu)},
+        {"gpu_to_gpu", of(kCopyOnDevice)},
+        {"blits", of(kCopyFromCpu) + of(kCopyOnDevice)},
+        // No work is held back for a flush, and freeing a buffer never waits.
+        {"flushes", 0},
+        {"free_syncs", 0},
+    };
+  }
+
+  void reset_counters(int device_id) {
+    SetDevice({kDLMetal, device_id});
+    for (auto &each : counts_) each.store(0, std::memory_order_relaxed);
+  }
+
+  /// Leaves the shared stream as a new one: with no work, no failure to report and no counts.
+  void reset() {
+    wait_for(shared_stream_);
+    reset_counters(0);
   }
 
   void SetDevice(DLDevice device) final {
@@ -144,6 +205,9 @@ class MetalDevice final : public runtime::DeviceAPI {
       case runtime::kDriverVersion:
         *value = std::string(bedplate_library_version());
         break;
+      case runtime::kTotalGlobalMemory:
+        *value = static_cast<std::int64_t>(info.memory_bytes);
+        break;
       default:  // None, as from TVM's own Metal runtime.
         break;
     }
@@ -161,7 +225,10 @@ class MetalDevice final : public runtime::DeviceAPI {
     bedplate_metal_buffer_free(static_cast<bedplate_metal_buffer *>(buffer));
   }
 
-  TVMStreamHandle CreateStream(DLDevice) final { return new_stream(); }
+  TVMStreamHandle CreateStream(DLDevice device) final {
+    SetDevice(device);
+    return new_stream();
+  }
 
   void FreeStream(DLDevice device, TVMStreamHandle stream) final {
     if (!stream) return;
@@ -171,7 +238,11 @@ class MetalDevice final : public runtime::DeviceAPI {
     check(status);
   }
 
-  void StreamSync(DLDevice, TVMStreamHandle stream) final { finish(resolve(stream)); }
+  void StreamSync(DLDevice device, TVMStreamHandle stream) final {
+    SetDevice(device);
+    count(resolve(stream), kSync);
+    finish(resolve(stream));
+  }
 
   void SyncStreamFromTo(DLDevice, TVMStreamHandle from, TVMStreamHandle) final {
     finish(from ? resolve(from) : shared_stream_);
@@ -187,13 +258,16 @@ class MetalDevice final : public runtime::DeviceAPI {
     const auto *target = static_cast<const bedplate_metal_buffer *>(to);
     if (from_device.device_type == kDLMetal && to_device.device_type == kDLMetal) {
       check(bedplate_metal_stream_copy(stream, target, to_offset, source, from_offset, bytes));
+      count(stream, kCopyOnDevice);
     } else if (from_device.device_type == kDLCPU) {
       const char *data = static_cast<const char *>(from) + from_offset;
       check(bedplate_metal_stream_write(stream, target, to_offset, data, bytes));
+      count(stream, kCopyFromCpu);
     } else if (to_device.device_type == kDLCPU) {
       char *data = static_cast<char *>(to) + to_offset;
       finish(stream);
       check(bedplate_metal_stream_read(stream, source, from_offset, data, bytes));
+      count(stream, kCopyToCpu);
     } else {
       TVM_FFI_THROW(ValueError) << "a Metal tensor can be copied only to or from Metal or the CPU";
     }
@@ -201,6 +275,27 @@ class MetalDevice final : public runtime::DeviceAPI {
 
  private:
   bedplate_metal_stream *const shared_stream_ = new_stream();
+  std::atomic<std::int64_t> counts_[kEventCount] = {};
+};
+
+/// Times the work that the current stream is given between its start and its stop.
+class MetalTimer final : public bedplate::tvm_mirror::TimerNode {
+ public:
+  explicit MetalTimer(DLDevice device) : device_(device) {}
+
+  void Start() final { start_ = time_when_idle(); }
+  void Stop() final { elapsed_ = time_when_idle() - start_; }
+  std::int64_t SyncAndGetElapsedNanos() final { return elapsed_.count(); }
+
+ private:
+  std::chrono::steady_clock::time_point time_when_idle() const {
+    MetalDevice::instance().StreamSync(device_, nullptr);
+    return std::chrono::steady_clock::now();
+  }
+
+  DLDevice device_;
+  std::chrono::steady_clock::time_point start_;
+  std::chrono::nanoseconds elapsed_{0};
 };
 
 // ---- Modules
@@ -253,8 +348,9 @@ struct Launcher {
     for (int i = 0; i < given.size(); ++i) arguments.push_back(to_argument(given[i], i));
     bedplate_metal_stream *stream = MetalDevice::instance().resolve(nullptr);
     check(bedplate_metal_stream_launch(stream, kernel.get(), arguments.data(), arguments.size()));
+    MetalDevice::instance().count(stream, kDispatch);
     // Wait, so that a fault is raised by the call that caused it and not by some later copy.
-    if (std::string_view(device) == "checked") finish(stream);
+    if (reports_faults(device)) finish(stream);
   }
 };
 
@@ -270,6 +366,8 @@ class MetalModule final : public ffi::ModuleObj {
   }
 
   ffi::Optional<ffi::Function> GetFunction(const ffi::String &name) final {
+    // The library refuses this name, as TVM's runtime once did. Now TVM finds no such function.
+    if (name == "__tvm_main__") return std::nullopt;
     const char *device = device_name();
     KernelHandle kernel = find_kernel(module_, name, device);
     if (!kernel) return std::nullopt;
@@ -288,6 +386,7 @@ class MetalModule final : public ffi::ModuleObj {
   }
 
   ffi::String InspectSource(const ffi::String &format) const final {
+    if (!format.empty() && format != "metal") return "";
     if (!source_.empty()) return source_;
     return copied_out([&](auto... out) {
       return bedplate_metal_module_source(module_.get(), format.c_str(), out...);
@@ -390,6 +489,12 @@ void register_runtime() {
   });
   define("ffi.Module.load_from_file.metal", module_from_file);
   define("ffi.Module.load_from_file.metallib", module_from_file);
+  define("metal.ResetGlobalState", [] { MetalDevice::instance().reset(); });
+  define("metal.GetProfileCounters", [](int id) { return MetalDevice::instance().counters(id); });
+  define("metal.ResetProfileCounters", [](int id) { MetalDevice::instance().reset_counters(id); });
+  define("runtime.timer.metal", [](DLDevice device) {
+    return ffi::ObjectRef(ffi::make_object<MetalTimer>(device));
+  });
 }
 
 bool is_installed() {

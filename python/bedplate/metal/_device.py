@@ -19,6 +19,7 @@ class _DeviceInfo(SizedStruct):
         ("threads_per_group", c_size_t),
         ("threadgroup_bytes", c_size_t),
         ("simd_width", c_size_t),
+        ("memory_bytes", c_size_t),
     )
 
 
@@ -33,11 +34,13 @@ class Device:
     threads_per_group: int
     threadgroup_bytes: int
     simd_width: int
+    memory_bytes: int = 0
+    """What Metal recommends for a GPU; otherwise the machine's memory, or the cgroup's limit."""
 
 
 def _device_from(info: _DeviceInfo) -> Device:
     limits = (info.slots, info.threads_per_group, info.threadgroup_bytes, info.simd_width)
-    return Device(info.name.decode(), info.description.decode(), *limits)
+    return Device(info.name.decode(), info.description.decode(), *limits, info.memory_bytes)
 
 
 def find_device(name: str = "auto") -> Device:

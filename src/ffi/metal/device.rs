@@ -32,6 +32,9 @@ pub struct bedplate_metal_device_info {
     pub threadgroup_bytes: usize,
     /// Threads per SIMD group.
     pub simd_width: usize,
+    /// How much memory its buffers may take: what Metal recommends for a GPU, and otherwise the
+    /// machine's, or the limit of this process's cgroup.
+    pub memory_bytes: usize,
 }
 
 // SAFETY: `repr(C)`, starts with its size, and has only pointer-sized plain fields.
@@ -54,6 +57,7 @@ fn describe(device: &'static Device) -> bedplate_metal_device_info {
         threads_per_group: limits.threads_per_group as usize,
         threadgroup_bytes: limits.threadgroup_bytes,
         simd_width: limits.simd_width as usize,
+        memory_bytes: device.memory_bytes().try_into().unwrap_or(usize::MAX),
     }
 }
 

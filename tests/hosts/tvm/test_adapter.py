@@ -16,13 +16,13 @@ from isolation import REPOSITORY, run_python
 from metal_tvm import doubling, metal_target, run
 
 import bedplate
-from bedplate.metal import Module
+from bedplate.metal import Module, find_device
 
 METAL = tvm.metal(0)
 VALUES = np.arange(100, dtype=np.float32)
 SUITE_COMMANDS = """
 BEDPLATE_METAL_DEVICE=native python -m pytest tvm_metal_pytest.py   # are the results right?
-BEDPLATE_METAL_DEVICE=checked python -m pytest tvm_metal_pytest.py  # are the kernels valid?
+BEDPLATE_METAL_DEVICE=strict python -m pytest tvm_metal_pytest.py   # are the kernels valid?
 """
 
 pytestmark = pytest.mark.usefixtures("adapter")
@@ -53,9 +53,26 @@ def test_the_device_exists_and_reports_its_attributes(device_name):
     limits = (METAL.max_threads_per_block, METAL.warp_size, METAL.max_shared_memory_per_block)
     assert limits == (1024, 32, 32768)
     assert METAL.max_thread_dimensions == [1024] * 3
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert 1 << 28 < METAL.total_global_memory == find_device(device_name).memory_bytes <= machine
+    assert METAL.available_global_memory is None and METAL.compute_version is None
     assert tvm.target.Target.from_device(METAL).attrs["thread_warp_size"] == 32
     with pytest.raises(ValueError, match="there is no metal:1"):
         tvm.runtime.empty((1,), "float32", tvm.metal(1))
+    for call in [tvm.metal(1).sync, tvm.metal(1).create_raw_stream]:
+        with pytest.raises(ValueError, match="there is no metal:1"):
+            call()
+
+
+def test_tvm_is_told_the_limits_that_strict_lowers(double):
+    name = "strict:threads=16,threadgroup_memory=16384"
+    bedplate.tvm.install(name)
+    assert bedplate.tvm.installed_device() == name
+    assert (METAL.max_threads_per_block, METAL.max_shared_memory_per_block) == (16, 16384)
+    assert METAL.max_thread_dimensions == [16] * 3
+    assert tvm.target.Target.from_device(METAL).attrs["max_threads_per_block"] == 16
+    with pytest.raises(RuntimeError, match="32 x 1 x 1 threads"):
+        run(double, METAL, [VALUES], VALUES)
 
 
 @pytest.mark.parametrize("length", [0, 1, 100])
@@ -67,6 +84,7 @@ def test_an_exported_library_runs(device_name, exported):
     library = tvm.runtime.load_module(exported / "double.so")
     assert library.imports[0].kind == "metal"
     assert "kernel void main_kernel" in library.imports[0].inspect_source()
+    assert library.imports[0].inspect_source("ptx") == ""
     assert (run(library["main"], METAL, [VALUES], VALUES) == 2 * VALUES).all()
 
 
@@ -85,6 +103,7 @@ def test_a_module_saved_as_a_file_is_loaded_and_launched_by_hand(device_name, do
     double.mod.imports[0].write_to_file(str(tmp_path / "double.metal"))
     module = tvm.runtime.load_module(tmp_path / "double.metal")
     assert not module.implements_function("missing")
+    assert not module.implements_function("__tvm_main__")
     x = tvm.runtime.tensor(VALUES, METAL)
     module["main_kernel"](x, x, 100, 4, 32)
     assert (x.numpy() == 2 * VALUES).all()
@@ -96,8 +115,9 @@ def test_a_module_saved_as_a_file_is_loaded_and_launched_by_hand(device_name, do
         module["main_kernel"](x, x, 100, 1, 2048)
 
 
-def test_a_fault_is_an_exception_from_its_own_call_that_names_the_line(double, overreach):
-    bedplate.tvm.install("checked")
+@pytest.mark.parametrize("device", ["checked", "strict", "strict:threads=512"])
+def test_a_fault_is_an_exception_from_its_own_call_that_names_the_line(device, double, overreach):
+    bedplate.tvm.install(device)
     x, y = (tvm.runtime.tensor(VALUES, METAL) for _ in range(2))
     with pytest.raises(RuntimeError, match=r"main_kernel.*line \d+") as raised:
         overreach(x, y)
@@ -118,18 +138,78 @@ def test_views_streams_and_copies_between_tensors(device_name, double):
     assert x.numpy()[:12].tolist() == [0, *range(20, 40, 2), 11]
 
 
-def test_tvm_can_time_a_kernel(device_name, double):
+def counters():
+    return dict(tvm.get_global_func("metal.GetProfileCounters")(0))
+
+
+def test_the_profile_counters_count_the_shared_streams_work(device_name, double):
+    tvm.get_global_func("metal.ResetProfileCounters")(0)
+    x, y = (tvm.runtime.tensor(VALUES, METAL) for _ in range(2))
+    for _ in range(3):
+        double(x, y)
+    y.copyto(x)
+    x.numpy()
+    before = counters()
+    METAL.sync()
+    copies = {"cpu_to_gpu": 2, "gpu_to_gpu": 1, "gpu_to_cpu": 1, "blits": 3}
+    expected = {"dispatches": 3, "syncs": before["syncs"] + 1, "flushes": 0, "free_syncs": 0}
+    assert counters() == expected | copies
+
+    stream = METAL.create_raw_stream()
+    METAL.set_raw_stream(stream)
+    double(x, y)
+    METAL.free_raw_stream(stream)
+    assert counters()["dispatches"] == 3
+    tvm.get_global_func("metal.ResetGlobalState")()
+    assert set(counters().values()) == {0}
+    with pytest.raises(ValueError, match="there is no metal:1"):
+        tvm.get_global_func("metal.GetProfileCounters")(1)
+
+
+def test_resetting_the_global_state_forgets_a_failure(exported, tmp_path):
+    compiler = tmp_path / "c++"
+    compiler.write_text(f'#!/bin/sh\n[ ! -e {tmp_path}/broken ] && exec g++ "$@"\n')
+    compiler.chmod(0o755)
+    script = """
+        import pathlib, sys, numpy as np, pytest, tvm, bedplate
+        bedplate.tvm.install("native")
+        double, device = tvm.runtime.load_module(sys.argv[1])["main"], tvm.metal(0)
+        x, y = (tvm.runtime.tensor(np.ones(4, np.float32), device) for _ in "xy")
+        pathlib.Path(sys.argv[2]).touch()
+        double(x, y)
+        tvm.get_global_func("metal.ResetGlobalState")()
+        device.sync()
+        assert (y.numpy() == 1).all()
+        with pytest.raises(RuntimeError, match="failed"):
+            double(x, y)
+            device.sync()
+    """
+    settings = {"BEDPLATE_CXX": str(compiler)}
+    run_python(script, exported / "double.so", tmp_path / "broken", env=settings)
+
+
+def test_tvm_can_time_a_kernel(device_name, double, capfd):
     x, y = (tvm.runtime.tensor(VALUES, METAL) for _ in range(2))
     assert double.jit().time_evaluator("main", METAL, number=2)(x, y).mean > 0
+    assert tvm.get_global_func("runtime.timer.metal") and "timer" not in capfd.readouterr().err
     assert (y.numpy() == 2 * VALUES).all()
 
 
-def test_a_metallib_from_a_compile_callback_is_exported_and_not_run(device_name, tmp_path):
-    tvm.register_global_func("tvm_callback_metal_compile", lambda *_: b"MTLB\0binary")
+def compiled_by(callback):
+    tvm.register_global_func("tvm_callback_metal_compile", callback)
     try:
-        compiled = tvm.compile(doubling(), metal_target())
+        return tvm.compile(doubling(), metal_target())
     finally:
         tvm_ffi.remove_global_func("tvm_callback_metal_compile")
+
+
+def test_source_from_a_compile_callback_is_refused_with_its_cause(device_name):
+    with pytest.raises(RuntimeError, match=r"holds text.*tvm_callback_metal_compile"):
+        run(compiled_by(lambda source, _: source), METAL, [VALUES], VALUES)
+
+
+def test_a_metallib_from_a_compile_callback_is_exported_and_not_run(device_name, tmp_path):
+    compiled = compiled_by(lambda *_: b"MTLB\0binary")
     compiled.export_library(str(tmp_path / "binary.so"))
     assert Module.from_library(tmp_path / "binary.so")[0].code == b"MTLB\0binary"
     assert "kernel void" in compiled.mod.imports[0].inspect_source()

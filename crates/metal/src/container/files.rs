@@ -15,7 +15,6 @@ use super::pair::{self, read_all};
 use super::sidecar::table_to_json;
 
 const SIDECAR_SUFFIX: &str = ".tvm_meta.json";
-const METALLIB_MAGIC: &[u8] = b"MTLB";
 
 impl Container {
     /// Reads `path` and its sidecar. Without a `format`, the extension decides, or else the code.
@@ -25,10 +24,7 @@ impl Container {
         let sidecar = sidecar_path(path);
         let (code_file, sidecar_file) = pair::open(path, &sidecar)?;
         let code = read_all(&code_file, path, MAX_MODULE_BYTES)?;
-        let format = stated.unwrap_or(match code.starts_with(METALLIB_MAGIC) {
-            true => Format::Metallib,
-            false => Format::Metal,
-        });
+        let format = stated.unwrap_or(Format::of(&code));
         if format == Format::Metal {
             refuse_utf16(path, &code)?;
         }

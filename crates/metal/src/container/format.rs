@@ -12,6 +12,14 @@ pub enum Format {
 }
 
 impl Format {
+    /// What `code` is, going by its first bytes.
+    pub(crate) fn of(code: &[u8]) -> Self {
+        match code.starts_with(b"MTLB") {
+            true => Self::Metallib,
+            false => Self::Metal,
+        }
+    }
+
     /// TVM's name for it, which is also its file extension.
     pub fn name(self) -> &'static str {
         match self {

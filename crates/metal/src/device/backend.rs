@@ -8,9 +8,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 use bedplate_base::error::{Result, bail};
+use bedplate_base::reading::memory_limit;
 use bedplate_metal_language::{Launch, Listing, Source, ir, limits};
 
 use super::memory::{HostMemory, Memory};
+use crate::container::Format;
 
 /// What a device allows. Launches are checked against it before a device sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +48,22 @@ pub enum Code<'a> {
 }
 
 impl<'a> Code<'a> {
+    /// Code that is labelled a metallib. Text is refused here, since no device would load it.
+    pub fn metallib(binary: &'a [u8]) -> Result<Self> {
+        if Format::of(binary) == Format::Metal
+            && !binary.contains(&0)
+            && str::from_utf8(binary).is_ok()
+        {
+            bail!(
+                Unsupported,
+                "the module is labelled a metallib but holds text, which no device will load; TVM \
+                 gives that label to whatever tvm_callback_metal_compile returns, so compile \
+                 without that callback, or load the text as format \"metal\""
+            );
+        }
+        Ok(Self::Metallib(binary))
+    }
+
     /// The source, for a device that cannot run Apple's binaries.
     pub fn source(self) -> Result<&'a Source> {
         match self {
@@ -53,7 +71,8 @@ impl<'a> Code<'a> {
             Self::Metallib(_) => bail!(
                 Unsupported,
                 "the module is a metallib, which only the apple device can run; export it as \
-                 Metal source to run it on a CPU"
+                 Metal source to run it on a CPU (in TVM, compile it with no \
+                 tvm_callback_metal_compile registered)"
             ),
         }
     }
@@ -67,6 +86,11 @@ pub trait Backend: Send + Sync {
     /// What it allows.
     fn limits(&self) -> Limits {
         Limits::APPLE_GPU
+    }
+
+    /// How much memory its buffers may take in all.
+    fn memory_bytes(&self) -> u64 {
+        memory_limit()
     }
 
     /// Checks the kernel `name` in `code`. Refused source is a `Compile` error.

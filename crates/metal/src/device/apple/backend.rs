@@ -31,6 +31,10 @@ impl Backend for AppleDevice {
         self.0.limits
     }
 
+    fn memory_bytes(&self) -> u64 {
+        self.0.device.recommendedMaxWorkingSetSize()
+    }
+
     fn load(&self, name: &str, code: Code<'_>) -> Result<Box<dyn Program>> {
         let gpu = &self.0;
         gpu.check_process()?;

@@ -1,7 +1,6 @@
 //! Running launches as one command buffer.
 
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use bedplate_base::error::{ErrorKind, Result, error};
 use bedplate_metal_language::{Binding, Launch};
@@ -12,6 +11,7 @@ use objc2_metal::{
     MTLComputeCommandEncoder, MTLComputePipelineState, MTLSize,
 };
 
+use super::copies::{copy, copy_if_changed};
 use super::gpu::{Gpu, metal_error};
 use super::memory::SharedBuffer;
 use super::spans::Spans;
@@ -32,7 +32,8 @@ pub(super) unsafe fn run(gpu: &Gpu, dispatches: &[Dispatch<'_>]) -> Result<()> {
     let bindings = dispatches
         .iter()
         .flat_map(|each| each.launch.buffers.iter().copied());
-    let staging = Staging::new(gpu, bindings)?;
+    // SAFETY: the caller keeps other threads from writing the bound memory.
+    let staging = unsafe { Staging::new(gpu, bindings) }?;
 
     autoreleasepool(|_| {
         let unavailable = |what| error!(Device, "the GPU gave no {what}");
@@ -63,7 +64,8 @@ pub(super) unsafe fn run(gpu: &Gpu, dispatches: &[Dispatch<'_>]) -> Result<()> {
             names.join(", ")
         )))
     })?;
-    staging.copy_back();
+    // SAFETY: the GPU has finished, and the caller keeps other threads from what it wrote.
+    unsafe { staging.copy_back() };
     Ok(())
 }
 
@@ -106,7 +108,9 @@ struct Staging<'a> {
 }
 
 impl<'a> Staging<'a> {
-    fn new(gpu: &'a Gpu, bindings: impl Iterator<Item = Binding<'a>>) -> Result<Self> {
+    /// # Safety
+    /// Meanwhile nothing writes the bound memory that is not the GPU's.
+    unsafe fn new(gpu: &'a Gpu, bindings: impl Iterator<Item = Binding<'a>>) -> Result<Self> {
         let foreign: Vec<_> = bindings
             .filter(|&each| gpu.allocations.find(each).is_none())
             .collect();
@@ -121,7 +125,8 @@ impl<'a> Staging<'a> {
             spans,
         };
         for &binding in &staging.foreign {
-            copy_changes(binding.bytes(), staging.copy_of(binding));
+            // SAFETY: the copies are new, and the caller promises the rest.
+            unsafe { copy(binding, staging.copy_of(binding)) };
         }
         Ok(staging)
     }
@@ -134,24 +139,17 @@ impl<'a> Staging<'a> {
         (self.copies[span].clone(), offset)
     }
 
-    fn copy_back(&self) {
+    /// # Safety
+    /// As for `new`. The GPU is done with the copies, and nothing reads a buffer that it changed.
+    unsafe fn copy_back(&self) {
         for &binding in &self.foreign {
-            copy_changes(self.copy_of(binding), binding.bytes());
+            // SAFETY: memory that a kernel changed is writable, and the caller promises the rest.
+            unsafe { copy_if_changed(self.copy_of(binding), binding) };
         }
     }
 
-    fn copy_of(&self, binding: Binding<'_>) -> &[AtomicU8] {
+    fn copy_of(&self, binding: Binding<'_>) -> Binding<'_> {
         let (span, offset) = self.spans.locate(binding.start().addr());
-        &self.copies[span].binding().bytes()[offset..][..binding.bytes().len()]
-    }
-}
-
-/// Leaves equal bytes alone, because a kernel's input may be in read-only memory.
-fn copy_changes(source: &[AtomicU8], target: &[AtomicU8]) {
-    for (source, target) in source.iter().zip(target) {
-        let byte = source.load(Ordering::Relaxed);
-        if target.load(Ordering::Relaxed) != byte {
-            target.store(byte, Ordering::Relaxed);
-        }
+        Binding::shared(&self.copies[span].binding().bytes()[offset..][..binding.bytes().len()])
     }
 }

@@ -3,11 +3,12 @@
 use bedplate_base::error::{Error, ErrorKind, Result, bail, error};
 use bedplate_base::fork::Generation;
 use dispatch2::DispatchData;
+use objc2::available;
 use objc2::rc::{Retained, autoreleasepool};
 use objc2_foundation::{NSError, NSString};
 use objc2_metal::{
-    MTLCommandQueue, MTLCompileOptions, MTLCopyAllDevices, MTLDevice, MTLLanguageVersion,
-    MTLLibrary,
+    MTLCommandQueue, MTLCompileOptions, MTLCopyAllDevices, MTLDevice, MTLGPUFamily,
+    MTLLanguageVersion, MTLLibrary,
 };
 
 use super::memory::{Allocations, Object, SharedBuffer};
@@ -83,17 +84,25 @@ impl Gpu {
             Code::Source(source) => NSString::from_str(source.text()),
         };
         let options = MTLCompileOptions::new();
-        // The default is the newest version that the system has.
-        options.setLanguageVersion(
-            options
-                .languageVersion()
-                .max(MTLLanguageVersion::Version2_3),
-        );
+        options.setLanguageVersion(self.language_version());
         // Its replacement, `setMathMode`, needs macOS 15.
         #[allow(deprecated)]
         options.setFastMathEnabled(true);
         self.device
             .newLibraryWithSource_options_error(&source, Some(&options))
+    }
+
+    /// The version that TVM's runtime chooses. `bfloat` needs 3.1, and `atomic<float>` 3.0.
+    fn language_version(&self) -> MTLLanguageVersion {
+        if available!(macos = 26.0) && self.device.supportsFamily(MTLGPUFamily::Metal4) {
+            MTLLanguageVersion::Version4_0
+        } else if available!(macos = 14.0) {
+            MTLLanguageVersion::Version3_1
+        } else if available!(macos = 13.0) {
+            MTLLanguageVersion::Version3_0
+        } else {
+            MTLLanguageVersion::Version2_3
+        }
     }
 }
 

@@ -6,6 +6,8 @@
 mod backend;
 #[cfg(target_os = "macos")]
 mod batch;
+#[cfg(any(target_os = "macos", test))]
+mod copies;
 #[cfg(target_os = "macos")]
 mod gpu;
 #[cfg(target_os = "macos")]
