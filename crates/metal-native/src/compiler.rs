@@ -21,6 +21,7 @@ const MAX_QUOTED_CHARACTERS: usize = 2000;
 /// Every float operation is rounded on its own, as the IR says.
 const FLAGS: &[&str] = &[
     "-std=c++17",
+    "-O2",
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fno-strict-aliasing",
@@ -34,39 +35,38 @@ const FLAGS: &[&str] = &[
     "-w",
 ];
 
-const CLANG_FLAGS: &[&str] = &["-O2", "-fbracket-depth=4096"];
-/// The generator has shared, hoisted and vectorised already, so most of `-O2` would only take time.
+const CLANG_FLAGS: &[&str] = &["-fbracket-depth=4096"];
 const GCC_FLAGS: &[&str] = &[
-    "-O1",
-    // Without this there is no `vzeroupper`, and the SSE code that runs next is slow.
-    "-fexpensive-optimizations",
-    // These make kernels faster.
-    "-falign-functions",
-    "-falign-jumps",
-    "-falign-loops",
-    "-fcaller-saves",
-    "-fgcse",
-    "-fipa-ra",
-    "-foptimize-sibling-calls",
-    "-fpeephole2",
-    "-freorder-blocks-algorithm=stc",
-    "-fschedule-insns2",
     "-funswitch-loops",
     // It moves each value down to its one use, and so spills the loads of a long sum.
     "-fno-tree-ter",
-    // These only make builds faster.
+    // The rest only shorten the build, mostly by skipping work that the generator has done. `-O1`
+    // would slow some kernels, and `-fno-expensive-optimizations` would drop `vzeroupper`.
     "--param=sccvn-max-alias-queries-per-access=20",
     "-fira-region=one",
+    "-fno-code-hoisting",
+    "-fno-crossjumping",
+    "-fno-cse-follow-jumps",
     "-fno-dse",
     "-fno-forward-propagate",
+    "-fno-ipa-icf",
     "-fno-ipa-modref",
+    "-fno-optimize-strlen",
+    "-fno-partial-inlining",
+    "-fno-rerun-cse-after-loop",
+    "-fno-store-merging",
     "-fno-thread-jumps",
     "-fno-tree-bit-ccp",
     "-fno-tree-dominator-opts",
     "-fno-tree-dse",
+    "-fno-tree-loop-distribute-patterns",
+    "-fno-tree-pre",
     "-fno-tree-reassoc",
     "-fno-tree-sink",
     "-fno-tree-slsr",
+    "-fno-tree-tail-merge",
+    "-fno-tree-vectorize",
+    "-fno-tree-vrp",
     "-fno-use-linker-plugin",
 ];
 
