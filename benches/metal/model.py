@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import tvm
 from harness import Benchmark, seconds
+from metal import build_time
 from results import OURS, WORK
 
 import bedplate
@@ -108,3 +109,4 @@ def run(bench: Benchmark) -> None:
             if bench.only in f"{name}: {part}":
                 bedplate.tvm.install("native")
                 measure(bench, name, config, exported(config))
+    build_time.run(bench, metal_target())
