@@ -1,4 +1,4 @@
-"""save_with_output against the original's method, and the reader against polling."""
+"""save_with_output against the original's method, the reader against polling, and many readers."""
 
 import ctypes
 import functools
@@ -15,6 +15,8 @@ import numpy as np
 from harness import Benchmark, build_cpp
 from numpy.typing import NDArray
 from results import OURS, WORK
+from save.crowd import bench_crowds
+from save.system_calls import print_profile
 
 import bedplate
 
@@ -182,7 +184,9 @@ def main() -> None:
                 name: follow(functools.partial(poll, pause)) for name, pause in POLLERS.items()
             }
             bench_wake(bench, loops, case, {OURS: follow(read), **peers})
+    bench_crowds(bench)
     bench_saves(bench, loops)
+    print_profile(bench)
     bench.finish(f"NumPy {np.__version__}")
 
 

@@ -44,6 +44,7 @@ TARGETS = {
         seeds.stream_state, ["tokens/src/state.rs", "tokens/src/state/additions.rs"]
     ),
     "saved_output": Target(seeds.saved_output, ["save/src/format.rs"]),
+    "generation_marker": Target(seeds.generation_marker, ["save/src/marker.rs"]),
     "module_bytes": Target(seeds.module_bytes, ["metal/src/container/*.rs"]),
     "sidecar": Target(seeds.sidecar, ["metal/src/container/f*.rs", "metal/src/signature.rs"]),
     # A kernel at the limit of two million operations keeps them in one list.

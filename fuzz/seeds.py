@@ -141,6 +141,10 @@ def saved_output() -> Seeds:
     yield from (file for file in files(DATA / "save", "*") if file.startswith(b"1"))
 
 
+def generation_marker() -> Seeds:
+    yield from (b"finished 0\n", b"finished 12\n", b"failed -1\n", "failed 3\nno\nrésumé".encode())
+
+
 def counted(items: list[bytes]) -> bytes:
     return struct.pack("<Q", len(items)) + b"".join(items)
 

@@ -166,6 +166,14 @@ typedef struct bedplate_output bedplate_output;
 typedef struct bedplate_profile bedplate_profile;
 
 /**
+ * The keys of the step readers that are worth polling again; see bedplate_step_reader_poll.
+ *
+ * A key may come for nothing, and even after its reader was freed, so do not use a pointer as one.
+ * In a forked child the set is empty: ask for its descriptor and poll each reader again.
+ */
+typedef struct bedplate_ready_set bedplate_ready_set;
+
+/**
  * Writes one shard of tokens. In a forked child every call gives BEDPLATE_ERROR_FORKED.
  */
 typedef struct bedplate_shard_writer bedplate_shard_writer;
@@ -964,7 +972,8 @@ typedef struct bedplate_output_options {
    */
   bedplate_dtype dtype;
   /**
-   * Not 0: delete the file once it has been read and accepted.
+   * Not 0: delete the file once it has been read and accepted. A step reader also deletes the
+   * marker that ends it.
    */
   int32_t remove;
   /**
@@ -1336,6 +1345,11 @@ typedef void (*bedplate_kernel)(char **args, size_t *dimensions, size_t *steps, 
  * A bug in this library stopped the call.
  */
 #define BEDPLATE_ERROR_INTERNAL 20
+
+/**
+ * The writer of a generation has said that it failed; the message ends with its reason.
+ */
+#define BEDPLATE_ERROR_GENERATION_FAILED 21
 
 /**
  * In options, "not stated". In reports, a type with no number here, such as a record.
@@ -2451,6 +2465,19 @@ bedplate_status bedplate_writer_save(const struct bedplate_writer *writer,
                                      int64_t timeout_ms);
 
 /**
+ * Queues what bedplate_save_finish would do, behind the saves so far and by the rules of
+ * bedplate_writer_save. If one of the generation's steps could not be saved, the marker says that
+ * it failed there.
+ */
+bedplate_status bedplate_writer_finish(const struct bedplate_writer *writer,
+                                       int32_t batch_idx,
+                                       int64_t last_step,
+                                       const char *file_path,
+                                       int64_t rank_id,
+                                       const char *error,
+                                       int64_t timeout_ms);
+
+/**
  * Waits for the saves queued before this call, and reports the failures not yet reported.
  */
 bedplate_status bedplate_writer_flush(const struct bedplate_writer *writer, int64_t timeout_ms);
@@ -2505,7 +2532,7 @@ size_t bedplate_output_count(const struct bedplate_output *output);
 void *bedplate_output_data(const struct bedplate_output *output);
 
 /**
- * The step of an output from bedplate_step_reader_next; -1 for any other, and for null.
+ * The step of an output from a step reader; -1 for any other, and for null.
  */
 int64_t bedplate_output_step(const struct bedplate_output *output);
 
@@ -2530,11 +2557,22 @@ bedplate_status bedplate_step_reader_create(int32_t batch_idx,
 /**
  * bedplate_output_read for the next step. After any failure, that step is still the next.
  *
- * BEDPLATE_ERROR_INDEX_OUT_OF_RANGE means only that the reader is at its stop_step. Threads that
- * share a reader each get different steps.
+ * BEDPLATE_ERROR_INDEX_OUT_OF_RANGE means only that the reader is at its stop_step, or past the
+ * last step that bedplate_save_finish gave. Threads that share a reader each get different steps.
  */
 bedplate_status bedplate_step_reader_next(const struct bedplate_step_reader *reader,
                                           int64_t timeout_ms,
+                                          struct bedplate_output **out);
+
+/**
+ * bedplate_step_reader_next for an event loop. It never waits for a file.
+ *
+ * BEDPLATE_ERROR_TIMEOUT means "not yet": `key` is added to `set` once it is worth calling again.
+ * No other result arranges that, so call it until it fails.
+ */
+bedplate_status bedplate_step_reader_poll(const struct bedplate_step_reader *reader,
+                                          const struct bedplate_ready_set *set,
+                                          uint64_t key,
                                           struct bedplate_output **out);
 
 /**
@@ -2551,6 +2589,54 @@ bedplate_status bedplate_step_reader_seek(const struct bedplate_step_reader *rea
  * Frees a reader.
  */
 void bedplate_step_reader_free(struct bedplate_step_reader *reader);
+
+/**
+ * Tells step readers that no step comes after `last_step`, which is -1 or more.
+ *
+ * With a null `error`, a reader ends after that step. Otherwise it gives
+ * BEDPLATE_ERROR_GENERATION_FAILED with that text, cut to 64 KiB, once it has read the steps that
+ * are there. The marker is a hidden file beside the steps, and is always saved atomically.
+ */
+bedplate_status bedplate_save_finish(int32_t batch_idx,
+                                     int64_t last_step,
+                                     const char *file_path,
+                                     int64_t rank_id,
+                                     const char *error,
+                                     const struct bedplate_save_options *options);
+
+/**
+ * Removes every step's file for these arguments, and their marker, as an earlier run may have left
+ * them. Call it before the writer and the readers start. The folder need not exist.
+ */
+bedplate_status bedplate_save_clear(int32_t batch_idx, const char *file_path, int64_t rank_id);
+
+/**
+ * Makes an empty set.
+ */
+bedplate_status bedplate_ready_set_create(struct bedplate_ready_set **out);
+
+/**
+ * A descriptor for poll, select or epoll, which is readable while the set holds keys.
+ *
+ * It stays the set's: do not read or close it. If it has been closed, this gives a new one.
+ */
+bedplate_status bedplate_ready_set_descriptor(const struct bedplate_ready_set *set, int32_t *out);
+
+/**
+ * Moves up to `key_capacity` keys to `keys`, oldest first, and their number to `count`.
+ *
+ * It never waits. With an edge-triggered loop, call it until `count` is less than `key_capacity`.
+ * If the descriptor has been closed, it gives BEDPLATE_ERROR_IO until a new one is asked for.
+ */
+bedplate_status bedplate_ready_set_take(const struct bedplate_ready_set *set,
+                                        uint64_t *keys,
+                                        size_t key_capacity,
+                                        size_t *count);
+
+/**
+ * Frees a set and closes its descriptor. Its readers may be freed before or after.
+ */
+void bedplate_ready_set_free(struct bedplate_ready_set *set);
 
 /**
  * Describes the device of that name. Every `device` argument is one of these names:

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <iterator>
 #include <limits>
 #include <optional>
 #include <string>
@@ -63,6 +64,10 @@ inline bedplate_output_options to_c(const ReadOptions &options) noexcept {
   return converted;
 }
 
+inline const char *c_error(const std::optional<std::string> &error) {
+  return error ? c_string(*error, "error") : nullptr;
+}
+
 }  // namespace detail
 
 /// Saves `count` elements (float, int64_t or int32_t) under the name that output_path() gives.
@@ -82,6 +87,21 @@ inline std::filesystem::path output_path(std::int32_t batch_idx, std::int64_t st
                                          std::int64_t rank_id) {
   const char *prefix = detail::c_path(file_path, "file_path");
   return detail::copied_out(bedplate_output_path, batch_idx, step_idx, prefix, rank_id);
+}
+
+/// Tells step readers that no step comes after `last_step`. With an `error`, they throw it there.
+inline void finish(std::int32_t batch_idx, std::int64_t last_step,
+                   const std::filesystem::path &file_path, std::int64_t rank_id,
+                   const std::optional<std::string> &error = {}, const SaveOptions &options = {}) {
+  const auto converted = detail::to_c(options);
+  check(bedplate_save_finish(batch_idx, last_step, detail::c_path(file_path, "file_path"), rank_id,
+                             detail::c_error(error), &converted));
+}
+
+/// Removes the steps and the marker that an earlier run has left under these names.
+inline void clear(std::int32_t batch_idx, const std::filesystem::path &file_path,
+                  std::int64_t rank_id) {
+  check(bedplate_save_clear(batch_idx, detail::c_path(file_path, "file_path"), rank_id));
 }
 
 /// Copies tensors and saves them in order on another thread; see bedplate_writer.
@@ -105,6 +125,15 @@ class Writer {
     check(bedplate_writer_save(get(), x, count, dtype_of<Element>(), batch_idx, step_idx,
                                detail::c_path(file_path, "file_path"), rank_id,
                                detail::timeout_ms(timeout)));
+  }
+
+  /// Queues bedplate::finish() behind the saves so far, by the rules of save().
+  void finish(std::int32_t batch_idx, std::int64_t last_step,
+              const std::filesystem::path &file_path, std::int64_t rank_id,
+              const std::optional<std::string> &error = {}, Timeout timeout = {}) const {
+    check(bedplate_writer_finish(get(), batch_idx, last_step,
+                                 detail::c_path(file_path, "file_path"), rank_id,
+                                 detail::c_error(error), detail::timeout_ms(timeout)));
   }
 
   /// Waits for the saves queued so far, and throws if any failed.
@@ -170,6 +199,46 @@ inline Output read_output(const std::filesystem::path &path, Timeout timeout = {
   return Output(output);
 }
 
+/// Tells an event loop which step readers to poll again; see bedplate_ready_set.
+class ReadySet {
+ public:
+  ReadySet() {
+    bedplate_ready_set *handle = nullptr;
+    check(bedplate_ready_set_create(&handle));
+    handle_.reset(handle);
+  }
+
+  /// Readable while the set holds keys. It stays this object's.
+  int descriptor() const {
+    std::int32_t number = -1;
+    check(bedplate_ready_set_descriptor(get(), &number));
+    return number;
+  }
+
+  /// Removes all the keys, oldest first. It never waits.
+  std::vector<std::uint64_t> take() const {
+    std::vector<std::uint64_t> keys;
+    std::uint64_t batch[64];
+    for (std::size_t count = std::size(batch); count == std::size(batch);) {
+      check(bedplate_ready_set_take(get(), batch, std::size(batch), &count));
+      keys.insert(keys.end(), batch, batch + count);
+    }
+    return keys;
+  }
+
+  /// The C handle, which stays this object's.
+  bedplate_ready_set *get() const noexcept { return handle_.get(); }
+
+ private:
+  detail::Handle<bedplate_ready_set, bedplate_ready_set_free> handle_;
+};
+
+/// What StepReader::poll() found. With neither a step nor the end, its key will come from the set.
+struct Polled {
+  std::optional<Output> output;
+  bool ended = false;
+};
+
 /// Reads what save_with_output() writes for one rank and batch, step after step.
 class StepReader {
  public:
@@ -185,7 +254,7 @@ class StepReader {
     handle_.reset(handle);
   }
 
-  /// Waits for the next step; empty at the stop. After a throw, the same step is still the next.
+  /// Waits for the next step; empty at the end. After a throw, the same step is still the next.
   std::optional<Output> next(Timeout timeout = {}) const {
     bedplate_output *output = nullptr;
     const bedplate_status status =
@@ -193,6 +262,16 @@ class StepReader {
     if (status == BEDPLATE_ERROR_INDEX_OUT_OF_RANGE) return std::nullopt;
     check(status);
     return Output(output);
+  }
+
+  /// next() for an event loop: it never waits. Call it until it gives no output.
+  Polled poll(const ReadySet &set, std::uint64_t key) const {
+    bedplate_output *output = nullptr;
+    const bedplate_status status = bedplate_step_reader_poll(get(), set.get(), key, &output);
+    if (status == BEDPLATE_ERROR_TIMEOUT) return {};
+    if (status == BEDPLATE_ERROR_INDEX_OUT_OF_RANGE) return {std::nullopt, true};
+    check(status);
+    return {Output(output), false};
   }
 
   /// The step that comes next.

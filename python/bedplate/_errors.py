@@ -32,6 +32,7 @@ class Status(enum.IntEnum):
     KERNEL_FAULT = 18
     DEVICE = 19
     INTERNAL = 20
+    GENERATION_FAILED = 21
 
 
 class TruncatedError(OSError, ValueError):

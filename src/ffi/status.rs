@@ -47,6 +47,8 @@ pub const BEDPLATE_ERROR_KERNEL_FAULT: bedplate_status = 18;
 pub const BEDPLATE_ERROR_DEVICE: bedplate_status = 19;
 /// A bug in this library stopped the call.
 pub const BEDPLATE_ERROR_INTERNAL: bedplate_status = 20;
+/// The writer of a generation has said that it failed; the message ends with its reason.
+pub const BEDPLATE_ERROR_GENERATION_FAILED: bedplate_status = 21;
 
 pub(super) fn status_of(kind: ErrorKind) -> bedplate_status {
     match kind {
@@ -70,5 +72,6 @@ pub(super) fn status_of(kind: ErrorKind) -> bedplate_status {
         ErrorKind::KernelFault => BEDPLATE_ERROR_KERNEL_FAULT,
         ErrorKind::Device => BEDPLATE_ERROR_DEVICE,
         ErrorKind::Internal => BEDPLATE_ERROR_INTERNAL,
+        ErrorKind::GenerationFailed => BEDPLATE_ERROR_GENERATION_FAILED,
     }
 }

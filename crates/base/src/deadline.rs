@@ -34,6 +34,11 @@ impl Deadline {
             .map(|moment| moment.saturating_duration_since(Instant::now()))
     }
 
+    /// The time left, or `limit` if that is less.
+    pub fn remaining_up_to(self, limit: Duration) -> Duration {
+        self.remaining().map_or(limit, |left| left.min(limit))
+    }
+
     /// Whether the time is up.
     #[inline]
     pub fn has_passed(self) -> bool {

@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Device,
     /// A bug in this library.
     Internal,
+    /// The writer of a generation has said that it failed.
+    GenerationFailed,
 }
 
 /// A failure. Its message names the file, what was expected, what was found and what to try.

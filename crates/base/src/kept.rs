@@ -65,6 +65,14 @@ impl<T: AsRawFd> Kept<T> {
             false => Err(io::Error::from_raw_os_error(libc::EBADF)),
         }
     }
+
+    /// [`Kept::get`] for an owner that threads share.
+    pub fn shared(&self) -> io::Result<&T> {
+        match self.is_ours() {
+            true => Ok(&self.owner),
+            false => Err(io::Error::from_raw_os_error(libc::EBADF)),
+        }
+    }
 }
 
 impl<T: AsRawFd> Drop for Kept<T> {

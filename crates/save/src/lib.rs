@@ -1,7 +1,8 @@
 //! Handing a tensor to another process through a file, as Paddle's `save_with_output` op does.
 //!
 //! [`save`] writes a file so that a reader sees all of it or none, and [`Writer`] does the same on
-//! another thread. [`read`] waits for one file, and [`StepReader`] follows a writer step by step.
+//! another thread. [`read`] waits for one file, and [`StepReader`] follows a writer step by step,
+//! until [`Generation::finish`] says that no more will come.
 //!
 //! ```
 //! use bedplate_base::deadline::Deadline;
@@ -26,13 +27,17 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`format`](mod@format), `name` | A file's bytes and its name |
+//! | `generation`, [`marker`] | Ending a run of steps, and clearing its files away |
 //! | `write` | Saving one file, atomically or in place |
-//! | `writer`, `queue` | Saving in the background, in order and within a memory limit |
+//! | `writer`, `queue`, `lost` | Saving in the background, in order and within a memory limit |
 //! | `read`, `wait` | Waiting for one file and reading it |
 //! | `steps` | Reading one step after another |
 
 pub mod format;
+pub mod marker;
 
+mod generation;
+mod lost;
 mod name;
 mod queue;
 mod read;
@@ -41,6 +46,7 @@ mod wait;
 mod write;
 mod writer;
 
+pub use generation::Generation;
 pub use name::{Indices, output_path};
 pub use read::{Output, ReadOptions, read};
 pub use steps::StepReader;

@@ -12,6 +12,9 @@ use bedplate_base::writing::buffer::Buffer;
 use bedplate_base::{blocking, interrupt, unwind};
 
 use crate::format::{ElementType, Tensor};
+use crate::generation::Generation;
+use crate::lost::LostSteps;
+use crate::marker::Ending;
 use crate::write::{SaveOptions, save};
 
 /// Bounds the memory of names and failures, however small the tensors are.
@@ -26,7 +29,7 @@ pub(super) struct Queue {
     /// which cannot take that lock. Relaxed: no other data depends on it.
     unfinished: Arc<AtomicUsize>,
     state: Mutex<State>,
-    /// Notified when a save finishes or a slot is released.
+    /// Notified when a slot is released, if `wake_at` asks for that.
     progress: Condvar,
 }
 
@@ -38,6 +41,9 @@ struct State {
     closed: bool,
     accepted: u64,
     finished: u64,
+    /// The lowest `finished` that a sleeper waits for. Waking a flush for every save would take
+    /// turns with the thread that writes them.
+    wake_at: Option<u64>,
     /// Buffers that are being filled, waiting in `jobs` or being written.
     slots_in_use: usize,
     bytes_in_use: usize,
@@ -45,14 +51,19 @@ struct State {
     spare_bytes: usize,
     /// Not yet reported, oldest first.
     failures: Vec<Error>,
+    lost: LostSteps,
 }
 
 struct Job {
-    path: PathBuf,
-    element_type: ElementType,
+    work: Work,
     /// A reused buffer may be longer than the data.
     buffer: Buffer,
     length: usize,
+}
+
+enum Work {
+    Save(PathBuf, ElementType),
+    Finish(Generation, Ending),
 }
 
 impl Queue {
@@ -77,14 +88,30 @@ impl Queue {
         if length > self.memory_limit {
             // No copy would fit, so the caller's own memory is written, after earlier saves.
             self.wait_for_first(u64::MAX, deadline)?;
-            if let Err(failure) = save(&path, tensor, self.options) {
+            let outcome = save(&path, tensor, self.options);
+            if outcome.is_err() {
                 interrupt::check()?;
-                self.add_failure(failure);
             }
+            lock(&self.state).note_save(path, outcome);
             return Ok(());
         }
+        self.push_work(Work::Save(path, tensor.element_type), tensor.data, deadline)
+    }
+
+    /// Queues a marker. After an error, nothing was queued.
+    pub fn push_ending(
+        self: &Arc<Self>,
+        generation: Generation,
+        ending: Ending,
+        deadline: Deadline,
+    ) -> Result<()> {
+        self.push_work(Work::Finish(generation, ending), &[], deadline)
+    }
+
+    fn push_work(self: &Arc<Self>, work: Work, data: &[u8], deadline: Deadline) -> Result<()> {
+        let length = data.len();
         let mut buffer = self.take_slot(length, deadline)?;
-        let copied = interrupt::copy(&mut buffer[..length], tensor.data);
+        let copied = interrupt::copy(&mut buffer[..length], data);
 
         let mut state = lock(&self.state);
         if let Some(refusal) = copied.err().or_else(|| state.closed.then(closed)) {
@@ -92,8 +119,7 @@ impl Queue {
             return Err(refusal);
         }
         state.jobs.push_back(Job {
-            path,
-            element_type: tensor.element_type,
+            work,
             buffer,
             length,
         });
@@ -119,7 +145,7 @@ impl Queue {
     pub fn wait_for_first(&self, saves: u64, deadline: Deadline) -> Result<()> {
         let state = lock(&self.state);
         let goal = state.accepted.min(saves);
-        let is_behind = |state: &mut State| state.finished < goal;
+        let is_behind = |state: &mut State| state.finished < goal && state.ask_to_wake_at(goal);
         let state = deadline.wait_or_interrupt(&self.progress, &self.state, state, is_behind)?;
         if state.finished < goal {
             bail!(
@@ -158,8 +184,13 @@ impl Queue {
         let free_bytes = |state: &State| self.memory_limit - state.bytes_in_use;
         let is_full =
             |state: &mut State| state.slots_in_use == MAX_PENDING || free_bytes(state) < length;
-        let mut state =
-            deadline.wait_or_interrupt(&self.progress, &self.state, lock(&self.state), is_full)?;
+        let must_wait = |state: &mut State| is_full(state) && state.ask_to_wake_at(0);
+        let mut state = deadline.wait_or_interrupt(
+            &self.progress,
+            &self.state,
+            lock(&self.state),
+            must_wait,
+        )?;
         if is_full(&mut state) {
             bail!(
                 Timeout,
@@ -186,22 +217,33 @@ impl Queue {
     fn release_slot(&self, state: &mut State, bytes: usize) {
         state.slots_in_use -= 1;
         state.bytes_in_use -= bytes;
-        self.progress.notify_all();
+        let finished = state.finished;
+        if state.wake_at.take_if(|goal| *goal <= finished).is_some() {
+            self.progress.notify_all();
+        }
     }
 
     /// Writes jobs until there are none. A failure does not hold up the saves behind it.
     fn drain(&self) {
         let mut state = lock(&self.state);
         while let Some(job) = state.jobs.pop_front() {
-            drop(state);
-            let tensor = Tensor {
-                element_type: job.element_type,
-                data: &job.buffer[..job.length],
-            };
-            let outcome = unwind::catch(|| save(&job.path, tensor, self.options));
-
-            state = lock(&self.state);
-            state.failures.extend(outcome.err());
+            match job.work {
+                Work::Save(path, element_type) => {
+                    drop(state);
+                    let data = &job.buffer[..job.length];
+                    let tensor = Tensor { element_type, data };
+                    let outcome = unwind::catch(|| save(&path, tensor, self.options));
+                    state = lock(&self.state);
+                    state.note_save(path, outcome);
+                }
+                Work::Finish(generation, ending) => {
+                    let ending = state.lost.correct(&generation, ending);
+                    drop(state);
+                    let outcome = unwind::catch(|| generation.finish(&ending?, self.options));
+                    state = lock(&self.state);
+                    state.failures.extend(outcome.err());
+                }
+            }
             state.finished += 1;
             self.unfinished.fetch_sub(1, Ordering::Relaxed);
             self.release_slot(&mut state, job.buffer.len());
@@ -212,6 +254,17 @@ impl Queue {
 }
 
 impl State {
+    /// Always true, so that a condition for sleeping can end with it.
+    fn ask_to_wake_at(&mut self, finished: u64) -> bool {
+        self.wake_at = Some(self.wake_at.map_or(finished, |other| other.min(finished)));
+        true
+    }
+
+    fn note_save(&mut self, path: PathBuf, outcome: Result<()>) {
+        self.lost.note(path, outcome.as_ref().err());
+        self.failures.extend(outcome.err());
+    }
+
     /// The most recently used spare that holds `length` bytes without wasting as many again.
     fn take_spare(&mut self, length: usize) -> Option<Buffer> {
         let fits = |spare: &Buffer| (length..length.saturating_mul(2)).contains(&spare.len());

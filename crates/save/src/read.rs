@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bedplate_base::deadline::Deadline;
 use bedplate_base::dtype::Dtype;
@@ -12,6 +12,7 @@ use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_base::interrupt;
 use bedplate_base::reading::Stamp;
 use bedplate_base::writing::buffer::Buffer;
+use bedplate_base::writing::watch::Interest;
 use bedplate_base::writing::{errno, file};
 
 use crate::format::{self, Contents, ElementType, HEADER_SIZE};
@@ -55,7 +56,7 @@ impl Output {
     }
 }
 
-/// The file that an [`Output`] was read from.
+/// The file that an [`Output`] or a marker was read from.
 pub(super) struct SourceFile {
     /// Held open, so that its inode number cannot pass to a newer file.
     _file: File,
@@ -63,6 +64,10 @@ pub(super) struct SourceFile {
 }
 
 impl SourceFile {
+    pub fn new(file: File, stamp: Stamp) -> Self {
+        Self { _file: file, stamp }
+    }
+
     /// Removes `path`, unless it has become a newer file than the one that was read.
     pub fn remove(self, path: &Path) -> Result<()> {
         let outcome = fs::metadata(path).and_then(|current| {
@@ -83,46 +88,45 @@ impl SourceFile {
 
 /// Waits until `path` is a complete file, and reads it. Its folder need not exist yet.
 pub fn read(path: &Path, options: &ReadOptions, deadline: Deadline) -> Result<Output> {
-    let found = read_while(path, options, deadline, || true)?;
-    let (output, source) = found.expect("the file never stopped being wanted");
+    let (folder, file_name) = name::split(path).map_err(|cause| unreadable(path, cause))?;
+    let interest = Interest {
+        folder,
+        names: &[file_name],
+        poll_interval: options.poll_interval,
+        started: Instant::now(),
+    };
+    let mut reason = "";
+    let look = || {
+        reason = match try_read(path, options)? {
+            Found::Complete(output, source) => return Ok(Some((output, source))),
+            Found::Nothing => MISSING,
+            Found::Unfinished => UNFINISHED,
+        };
+        Ok(None)
+    };
+    let found = wait::until_found(interest, deadline, |_| (), look)?;
+    let (output, source) = found.ok_or_else(|| timed_out(path, reason))?;
     if options.remove {
         source.remove(path)?;
     }
     Ok(output)
 }
 
-/// Like [`read`], but removes nothing, and gives `None` if `is_wanted` turns false first.
-pub(super) fn read_while(
-    path: &Path,
-    options: &ReadOptions,
-    deadline: Deadline,
-    is_wanted: impl Fn() -> bool,
-) -> Result<Option<(Output, SourceFile)>> {
-    let folder_and_name = name::split(path).map_err(|cause| unreadable(path, cause))?;
-    let mut reason = "";
-    let found = wait::until_found(folder_and_name, options.poll_interval, deadline, || {
-        if !is_wanted() {
-            return Ok(Some(None));
-        }
-        reason = match try_read(path, options)? {
-            Found::Complete(output, source) => return Ok(Some(Some((output, source)))),
-            Found::Nothing => "it does not exist",
-            Found::Unfinished => {
-                "it is not flagged complete; its writer is still at work or has died"
-            }
-        };
-        Ok(None)
-    })?;
-    found.ok_or_else(|| error!(Timeout, "timed out waiting for {path:?}: {reason}").with_path(path))
+pub(super) const MISSING: &str = "it does not exist";
+pub(super) const UNFINISHED: &str =
+    "it is not flagged complete; its writer is still at work or has died";
+
+pub(super) fn timed_out(path: &Path, reason: &str) -> Error {
+    error!(Timeout, "timed out waiting for {path:?}: {reason}").with_path(path)
 }
 
-enum Found {
+pub(super) enum Found {
     Nothing,
     Unfinished,
     Complete(Output, SourceFile),
 }
 
-fn try_read(path: &Path, options: &ReadOptions) -> Result<Found> {
+pub(super) fn try_read(path: &Path, options: &ReadOptions) -> Result<Found> {
     let file = match file::options().read(true).open(path) {
         Ok(file) => file,
         // Its writer holds a lease, as a file server does for a client, and is told to give it up.
@@ -157,8 +161,7 @@ fn try_read(path: &Path, options: &ReadOptions) -> Result<Found> {
     let Some(output) = outcome? else {
         return Ok(Found::Unfinished);
     };
-    let source = SourceFile { _file: file, stamp };
-    Ok(Found::Complete(output, source))
+    Ok(Found::Complete(output, SourceFile::new(file, stamp)))
 }
 
 fn read_open(file: &File, size: u64, path: &Path, options: &ReadOptions) -> Result<Option<Output>> {
@@ -218,10 +221,10 @@ fn check_expectations(found: Contents, options: &ReadOptions) -> Result<()> {
 }
 
 /// NFS says "stale" of a file that another machine has removed or replaced.
-fn is_gone(cause: &io::Error) -> bool {
+pub(super) fn is_gone(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(errno::ENOENT | errno::ESTALE))
 }
 
-fn unreadable(path: &Path, cause: io::Error) -> Error {
+pub(super) fn unreadable(path: &Path, cause: io::Error) -> Error {
     Error::os(format_args!("cannot read {path:?}"), cause).with_path(path)
 }

@@ -11,7 +11,7 @@ use bedplate_base::interrupt;
 use bedplate_base::writing::temporary::Temporary;
 use bedplate_base::writing::{errno, file, unnamed};
 
-use crate::format::{COMPLETE, HEADER_SIZE, Tensor, WRITING};
+use crate::format::{COMPLETE, ElementType, HEADER_SIZE, Tensor, WRITING};
 use crate::name;
 
 const FOLDER_MODE: u32 = 0o755;
@@ -38,8 +38,22 @@ pub struct SaveOptions {
 
 /// Writes `tensor` to `path`, making missing folders.
 pub fn save(path: &Path, tensor: Tensor<'_>, options: SaveOptions) -> Result<()> {
+    save_parts(path, Some(tensor.element_type), tensor.data, options)
+}
+
+/// [`save`] for a file that is no tensor. It has no flag, so it must be saved atomically.
+pub(super) fn save_bytes(path: &Path, bytes: &[u8], options: SaveOptions) -> Result<()> {
+    save_parts(path, None, bytes, options)
+}
+
+fn save_parts(
+    path: &Path,
+    element_type: Option<ElementType>,
+    data: &[u8],
+    options: SaveOptions,
+) -> Result<()> {
     let (folder, file_name) = name::split(path).map_err(|cause| failure(path, cause))?;
-    let size = HEADER_SIZE + tensor.data.len();
+    let size = element_type.map_or(0, |_| HEADER_SIZE) + data.len();
     file::check_size_limit(size).map_err(|cause| {
         let reason = format!("{size} bytes are over this process's limit; see ulimit -f");
         Error::os(format_args!("cannot save {path:?} ({reason})"), cause).with_path(path)
@@ -48,7 +62,8 @@ pub fn save(path: &Path, tensor: Tensor<'_>, options: SaveOptions) -> Result<()>
         path,
         folder,
         file_name,
-        tensor,
+        element_type,
+        data,
         durable: options.durable,
     };
     match options.protocol {
@@ -76,7 +91,9 @@ struct Save<'a> {
     path: &'a Path,
     folder: &'a Path,
     file_name: &'a OsStr,
-    tensor: Tensor<'a>,
+    /// `None` for a file without a header.
+    element_type: Option<ElementType>,
+    data: &'a [u8],
     durable: bool,
 }
 
@@ -144,7 +161,7 @@ impl Save<'_> {
     fn in_place(&self) -> io::Result<()> {
         let file = self.retry_with_folders(|| file::create_or_truncate(self.path))?;
         let finish = || {
-            if HEADER_SIZE + self.tensor.data.len() <= file::ATOMIC_WRITE_SIZE {
+            if HEADER_SIZE + self.data.len() <= file::ATOMIC_WRITE_SIZE {
                 // Nobody can see part of it, so the flag needs no write of its own.
                 self.write(&file, COMPLETE)?;
             } else {
@@ -170,11 +187,10 @@ impl Save<'_> {
     }
 
     fn write(&self, file: &File, flag: u8) -> io::Result<()> {
-        file::fill(
-            file,
-            &self.tensor.element_type.header(flag),
-            self.tensor.data,
-        )
+        match self.element_type {
+            Some(element_type) => file::fill(file, &element_type.header(flag), self.data),
+            None => file::fill(file, &[], self.data),
+        }
     }
 
     fn sync(&self, file: &File) -> io::Result<()> {

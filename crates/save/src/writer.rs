@@ -10,6 +10,8 @@ use bedplate_base::error::{Error, Result, error};
 use bedplate_base::fork::PerProcess;
 
 use crate::format::Tensor;
+use crate::generation::Generation;
+use crate::marker::Ending;
 use crate::name;
 use crate::queue::{self, Queue};
 use crate::write::{self, SaveOptions};
@@ -54,6 +56,23 @@ impl Writer {
         let queue = self.queue();
         queue.push(name::absolute(path)?, tensor, deadline)?;
         // The save is queued, so an interruption comes too late to fail the call.
+        report(queue.take_failures().unwrap_or_default())
+    }
+
+    /// [`Generation::finish`] after the saves accepted so far, with the rules of [`Writer::save`].
+    ///
+    /// If one of its steps could not be saved, the marker says that the generation failed there.
+    pub fn finish(
+        &self,
+        generation: &Generation,
+        ending: Ending,
+        deadline: Deadline,
+    ) -> Result<()> {
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(queue::closed());
+        }
+        let queue = self.queue();
+        queue.push_ending(generation.absolute()?, ending, deadline)?;
         report(queue.take_failures().unwrap_or_default())
     }
 

@@ -60,12 +60,12 @@ def elements(x: Any, *, copy: bool) -> NDArray[Any]:
 
 
 def name_parts(
-    batch_idx: Any, step_idx: Any, file_path: StrPath, rank_id: Any
+    batch_idx: Any, step_idx: Any, file_path: StrPath, rank_id: Any, step_name: str = "step_idx"
 ) -> tuple[int, int, bytes, int]:
     """The arguments that make up a file's name."""
     return (
         _index(batch_idx, "batch_idx", 32),
-        _index(step_idx, "step_idx", 64),
+        _index(step_idx, step_name, 64),
         c_string(file_path, "file_path"),
         _index(rank_id, "rank_id", 64),
     )

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
-from collections.abc import Sequence
-from typing import Any
+import types
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -26,6 +28,9 @@ from bedplate._errors import Status, check
 from bedplate._library import function
 from bedplate.save._arguments import DTYPE_NUMBER, name_parts, supported_dtype
 from bedplate.save._direct import save_with_output
+
+if TYPE_CHECKING:
+    from bedplate.save._event_loop import ReadySet
 
 _TYPE_STRING = {number: dtype.str for dtype, number in DTYPE_NUMBER.items()}
 _MAX_POLL_SECONDS = 3600
@@ -55,6 +60,7 @@ _create = fallible(
     *(_OPTIONS, _POINTER),
 )
 _next = fallible("bedplate_step_reader_next", _POINTER, ctypes.c_int64, _POINTER)
+_poll = fallible("bedplate_step_reader_poll", _POINTER, _POINTER, ctypes.c_uint64, _POINTER)
 _position = function("bedplate_step_reader_position", ctypes.c_int64, _POINTER)
 _seek = fallible("bedplate_step_reader_seek", _POINTER, ctypes.c_int64)
 _free = function("bedplate_step_reader_free", None, _POINTER)
@@ -93,9 +99,10 @@ def read_output(
 class StepReader(Closable):
     """An iterator over what `save_with_output` writes for one rank and batch, step after step.
 
-    It ends before the step ``stop``, or never. Each step may take ``timeout`` seconds. After a
-    `TimeoutError` or any other failure the same step is still the next, and iteration can go on.
-    The other options are those of `read_output`.
+    Use it with ``for`` or ``async for``. It ends before the step ``stop``, or after the last step
+    that `finish` gives. Each step may take ``timeout`` seconds. After a `TimeoutError`, any other
+    failure or a task's cancellation, the same step is still the next, and iteration can go on. The
+    other options are those of `read_output`; ``remove`` also deletes the marker that ends it.
     """
 
     def __init__(
@@ -116,6 +123,7 @@ class StepReader(Closable):
         self._shape = None if shape is None else c_shape(shape, signed=False)
         self._open_handle = Handle(_free)
         self._undelivered: list[Handle] = []
+        self._has_waited = True
         first = c_integer(start, "start", bits=63)
         end = -1 if stop is None else c_integer(stop, "stop", bits=63)
         batch, _, prefix, rank = name_parts(batch_idx, first, file_path, rank_id)
@@ -132,7 +140,7 @@ class StepReader(Closable):
     def seek(self, step: int) -> None:
         """Make ``step`` the next, to pass over a bad file or to start again."""
         step = c_integer(step, "step", bits=63)
-        if step != self.position:
+        if not self._undelivered or step != self.position:
             self._undelivered.clear()
             check(_seek(self._handle, step))
 
@@ -146,7 +154,10 @@ class StepReader(Closable):
                 with contextlib.suppress(IndexError):  # Another thread took it.
                     output = self._undelivered.pop()
             if not output:
-                self._receive(output)
+                status = _next(self._handle, c_timeout(self.timeout), ctypes.byref(output))
+                if status == Status.INDEX_OUT_OF_RANGE:
+                    raise StopIteration
+                check(status)
             return _as_array(output, self._shape)
         except BaseException:
             # A signal's handler runs once C has returned, perhaps with a step that it has removed.
@@ -154,11 +165,54 @@ class StepReader(Closable):
                 self._undelivered.append(output)
             raise
 
-    def _receive(self, output: Handle) -> None:
-        status = _next(self._handle, c_timeout(self.timeout), ctypes.byref(output))
+    def __aiter__(self) -> "StepReader":
+        return self
+
+    async def __anext__(self) -> NDArray[Any]:
+        # Nothing is awaited between taking a step and returning it, so cancelling cannot lose one.
+        if not self._has_waited:
+            await _let_others_run()
+        self._has_waited = False
+        output = Handle(_output_free)
+        try:
+            if self._undelivered:
+                with contextlib.suppress(IndexError):
+                    output = self._undelivered.pop()
+            if not output:
+                await self._receive(output)
+            return _as_array(output, self._shape)
+        except BaseException:
+            if output:
+                self._undelivered.append(output)
+            raise
+
+    async def _receive(self, output: Handle) -> None:
+        running_set = _import_running_set()
+        handle, key, ready = self._handle, id(self), running_set()
+        limit = c_timeout(self.timeout)
+        deadline = None if limit < 0 else ready.loop.time() + limit / 1000
+        while (status := _poll(handle, ready.handle, key, ctypes.byref(output))) == Status.TIMEOUT:
+            if deadline is not None and ready.loop.time() >= deadline:
+                break
+            await ready.wait(key, deadline)
+            self._has_waited, ready = True, running_set()
         if status == Status.INDEX_OUT_OF_RANGE:
-            raise StopIteration
+            raise StopAsyncIteration
         check(status)
+
+
+@types.coroutine
+def _let_others_run() -> Generator[None, None, None]:
+    """As ``asyncio.sleep(0)``. Without it, a reader with a backlog would hold up its whole loop."""
+    yield
+
+
+@functools.cache
+def _import_running_set() -> Callable[[], "ReadySet"]:
+    """Importing asyncio is slow, and most programs that save or read never need it."""
+    from bedplate.save._event_loop import running_set
+
+    return running_set
 
 
 class _Elements:

@@ -19,6 +19,7 @@ from bedplate.save._arguments import (
     elements,
     name_parts,
 )
+from bedplate.save._generation import error_text
 
 
 class _Options(SizedStruct):
@@ -34,6 +35,9 @@ class _Options(SizedStruct):
 _create = fallible("bedplate_writer_create", ctypes.POINTER(_Options), ctypes.c_void_p)
 _save = fallible(
     "bedplate_writer_save", ctypes.c_void_p, *TENSOR_TYPES, *NAME_TYPES, ctypes.c_int64
+)
+_finish = fallible(
+    "bedplate_writer_finish", ctypes.c_void_p, *NAME_TYPES, ctypes.c_char_p, ctypes.c_int64
 )
 _flush = fallible("bedplate_writer_flush", ctypes.c_void_p, ctypes.c_int64)
 _close = fallible("bedplate_writer_close", ctypes.c_void_p, ctypes.c_int64)
@@ -83,6 +87,25 @@ class Writer:
         check(_save(self._handle, *tensor, *name, c_timeout(timeout)))
         if _exiting:
             # This is another exit handler, and ours has already run.
+            self.flush()
+
+    def finish(
+        self,
+        file_path: StrPath,
+        rank_id: int,
+        last_step: Any,
+        batch_idx: Any = -1,
+        error: str | BaseException | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Queue what `bedplate.save.finish` would do, behind the saves so far and as `save` does.
+
+        If one of the generation's steps could not be saved, its readers raise that failure there.
+        """
+        name = name_parts(batch_idx, last_step, file_path, rank_id, step_name="last_step")
+        check(_finish(self._handle, *name, error_text(error), c_timeout(timeout)))
+        if _exiting:
             self.flush()
 
     def flush(self, timeout: float | None = None) -> None:

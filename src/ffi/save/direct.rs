@@ -41,7 +41,7 @@ unsafe impl Extensible for bedplate_save_options {}
 
 /// # Safety
 /// As for [`pointers::read_options`].
-unsafe fn given_options(options: *const bedplate_save_options) -> Result<SaveOptions> {
+pub(super) unsafe fn given_options(options: *const bedplate_save_options) -> Result<SaveOptions> {
     // SAFETY: the caller's promise is passed on.
     let options = unsafe { pointers::read_options(options, "options") }?;
     save_options(options.protocol, options.durable)

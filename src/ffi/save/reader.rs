@@ -10,6 +10,7 @@ use bedplate_base::error::{Result, bail};
 use bedplate_save::format::ElementType;
 use bedplate_save::{self as save, Indices, Output, ReadOptions, StepReader};
 
+use super::ready::bedplate_ready_set;
 use crate::ffi::dtype::{self, BEDPLATE_DTYPE_NONE, bedplate_dtype};
 use crate::ffi::guard;
 use crate::ffi::pointers::{self, Extensible, required};
@@ -27,7 +28,8 @@ pub struct bedplate_output_options {
     pub check_count: i32,
     /// The type that the file must hold; BEDPLATE_DTYPE_NONE accepts any.
     pub dtype: bedplate_dtype,
-    /// Not 0: delete the file once it has been read and accepted.
+    /// Not 0: delete the file once it has been read and accepted. A step reader also deletes the
+    /// marker that ends it.
     pub remove: i32,
     /// Not 0: look every so many microseconds and do not use inotify. With 0, inotify is used, and
     /// polling is added where it may miss writes, as on a network file system.
@@ -111,7 +113,7 @@ pub extern "C" fn bedplate_output_data(output: Option<&bedplate_output>) -> *mut
     guard::value_or(ptr::null_mut(), || Ok(required(output, "output")?.data))
 }
 
-/// The step of an output from bedplate_step_reader_next; -1 for any other, and for null.
+/// The step of an output from a step reader; -1 for any other, and for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn bedplate_output_step(output: Option<&bedplate_output>) -> i64 {
     guard::value_or(-1, || Ok(required(output, "output")?.step))
@@ -159,8 +161,8 @@ pub unsafe extern "C" fn bedplate_step_reader_create(
 
 /// bedplate_output_read for the next step. After any failure, that step is still the next.
 ///
-/// BEDPLATE_ERROR_INDEX_OUT_OF_RANGE means only that the reader is at its stop_step. Threads that
-/// share a reader each get different steps.
+/// BEDPLATE_ERROR_INDEX_OUT_OF_RANGE means only that the reader is at its stop_step, or past the
+/// last step that bedplate_save_finish gave. Threads that share a reader each get different steps.
 #[unsafe(no_mangle)]
 pub extern "C" fn bedplate_step_reader_next(
     reader: Option<&bedplate_step_reader>,
@@ -169,12 +171,39 @@ pub extern "C" fn bedplate_step_reader_next(
 ) -> bedplate_status {
     guard::status(|| {
         let (reader, out) = (&required(reader, "reader")?.reader, required(out, "out")?);
-        let Some((step, output)) = reader.next(Deadline::from_timeout_ms(timeout_ms))? else {
-            bail!(IndexOutOfRange, "the reader has ended at its stop_step");
-        };
-        out.write(output_handle(output, step));
+        let next = reader.next(Deadline::from_timeout_ms(timeout_ms))?;
+        out.write(step_handle(next)?);
         Ok(())
     })
+}
+
+/// bedplate_step_reader_next for an event loop. It never waits for a file.
+///
+/// BEDPLATE_ERROR_TIMEOUT means "not yet": `key` is added to `set` once it is worth calling again.
+/// No other result arranges that, so call it until it fails.
+#[unsafe(no_mangle)]
+pub extern "C" fn bedplate_step_reader_poll(
+    reader: Option<&bedplate_step_reader>,
+    set: Option<&bedplate_ready_set>,
+    key: u64,
+    out: Option<&mut MaybeUninit<Box<bedplate_output>>>,
+) -> bedplate_status {
+    guard::status(|| {
+        let (reader, out) = (&required(reader, "reader")?.reader, required(out, "out")?);
+        let next = reader.poll(&required(set, "set")?.set.ticket(key))?;
+        out.write(step_handle(next)?);
+        Ok(())
+    })
+}
+
+fn step_handle(next: Option<(i64, Output)>) -> Result<Box<bedplate_output>> {
+    let Some((step, output)) = next else {
+        bail!(
+            IndexOutOfRange,
+            "the reader has ended, at its stop_step or after the writer's last step"
+        );
+    };
+    Ok(output_handle(output, step))
 }
 
 /// The step that comes next; -1 for null.

@@ -8,6 +8,7 @@ use bedplate_base::interrupt;
 use bedplate_save::{DEFAULT_MEMORY_LIMIT, Writer};
 
 use super::direct::{bedplate_save_protocol, full_name, save_options, tensor};
+use super::generation::{ending, generation};
 use crate::ffi::dtype::bedplate_dtype;
 use crate::ffi::guard;
 use crate::ffi::pointers::{self, Extensible, required};
@@ -89,6 +90,32 @@ pub unsafe extern "C" fn bedplate_writer_save(
             )
         };
         writer.save(&path, tensor, Deadline::from_timeout_ms(timeout_ms))
+    })
+}
+
+/// Queues what bedplate_save_finish would do, behind the saves so far and by the rules of
+/// bedplate_writer_save. If one of the generation's steps could not be saved, the marker says that
+/// it failed there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bedplate_writer_finish(
+    writer: Option<&bedplate_writer>,
+    batch_idx: i32,
+    last_step: i64,
+    file_path: *const c_char,
+    rank_id: i64,
+    error: *const c_char,
+    timeout_ms: i64,
+) -> bedplate_status {
+    guard::status(|| {
+        let writer = &required(writer, "writer")?.writer;
+        // SAFETY: the caller promises a string, and a string or null.
+        let (generation, ending) = unsafe {
+            (
+                generation(file_path, rank_id, batch_idx)?,
+                ending(last_step, error)?,
+            )
+        };
+        writer.finish(&generation, ending, Deadline::from_timeout_ms(timeout_ms))
     })
 }
 

@@ -252,6 +252,23 @@ def test_a_saved_generation_loop_runs_in_another_process_from_the_cache(ops, tmp
     assert list(cache.rglob("*.so")) == [entry] and os.path.samestat(entry.stat(), built)
 
 
+@pytest.mark.parametrize("skip_prune_program", [False, True])
+def test_an_op_whose_output_is_unused_is_exported_only_without_pruning(ops, skip_prune_program):
+    class Step(paddle.nn.Layer):
+        def forward(self, tokens):
+            batch, step = paddle.full([1], -1, "int32"), paddle.full([1], 1, "int64")
+            ops.save_with_output(tokens, batch, step, "ids", 0)
+            return tokens + 1
+
+    inputs = [paddle.static.InputSpec([None, 1], "int64")]
+    model = paddle.jit.to_static(Step(), inputs, full_graph=True)
+    paddle.jit.save(model, "model", skip_prune_program=skip_prune_program)
+    config = paddle.inference.Config("model.json", "model.pdiparams")
+    paddle.inference.create_predictor(config).run([paddle.to_tensor(TOKENS)])
+    saved = [path.read_bytes() for path in Path().glob("ids*")]
+    assert saved == ([file_bytes(TOKENS)] if skip_prune_program else [])
+
+
 def test_a_device_tensor_has_arrived_before_it_is_read(ops, tmp_path):
     os.mkdir("plugins")
     compiler = [
