@@ -13,6 +13,7 @@ use bedplate_base::library::{self, Library};
 use serde::Serialize;
 
 use self::batches::{Callback, MutexFunction, OpenBlas, QueueFunction, ServerLock};
+use self::symbols::Kind::{Function, Variable};
 
 /// The callback came in 0.3.28, but there a job in an unused slot finds no buffer.
 const MIN_VERSION: [u32; 3] = [0, 3, 29];
@@ -43,8 +44,12 @@ const INTERNALS: [&str; 5] = [
     "thread_timeout",
 ];
 
-/// The size of a `pthread_mutex_t`, at least. Some builds use a spin lock of one word instead.
-const MUTEX_SIZE: u64 = 40;
+/// The size of a `pthread_mutex_t`. Some builds use a spin lock of one word instead.
+const MUTEX_SIZE: u64 = if cfg!(all(target_arch = "aarch64", target_env = "gnu")) {
+    48
+} else {
+    40
+};
 
 /// A BLAS library in this process.
 #[derive(Serialize)]
@@ -154,34 +159,35 @@ impl Build {
             .find_map(|word| word.strip_prefix("MAX_THREADS=")?.parse().ok())
             .ok_or("it does not say how many threads it has room for")?;
         let table = symbols::find(self.get_config, &INTERNALS).unwrap_or_default();
-        let internal = |name| {
-            let address = table.get(name).map(|it| it.address);
-            address
-                .or_else(|| self.library.symbol(name))
-                .ok_or_else(|| {
-                    let cause = "its file has no such symbol or has been replaced";
-                    format!("{}, and {cause}", lacks(name))
-                })
+        let internal = |name, kind| match table.get(name) {
+            Some(symbol) if symbol.kind == kind => Ok(symbol.address),
+            Some(_) => Err(format!("its {name} has an unknown type")),
+            None => self.library.symbol(name).ok_or_else(|| {
+                let cause = "its file has no such symbol or has been replaced";
+                format!("{}, and {cause}", lacks(name))
+            }),
         };
-        // SAFETY: these are the symbols' types in OpenBLAS and libc, and the library stays loaded.
+        let variable = |name, size| table.get(name).filter(|it| it.kind == Variable(size));
+        // SAFETY: these are the symbols' types in OpenBLAS and libc, the file's table agrees as far
+        // as it can tell, and the library stays loaded.
         let (set_callback, blas, spin) = unsafe {
-            let queue_function = mem::transmute::<*mut c_void, QueueFunction>;
+            let queue_function = |name| {
+                internal(name, Function).map(|it| mem::transmute::<*mut c_void, QueueFunction>(it))
+            };
             let mutex_function = |name| {
                 let address = self.library.symbol(name)?;
                 Some(mem::transmute::<*mut c_void, MutexFunction>(address))
             };
-            let mutex = table.get("server_lock").filter(|it| it.size >= MUTEX_SIZE);
-            let spin = table.get("thread_timeout").filter(|it| it.size == 4);
             (
                 mem::transmute::<*mut c_void, extern "C" fn(Callback)>(public(
                     "set_threads_callback_function",
                 )?),
                 OpenBlas {
                     slots,
-                    threads: AtomicI32::from_ptr(internal("blas_num_threads")?.cast()),
-                    start_own_threads: queue_function(internal("exec_blas_async")?),
-                    wait_for_own_threads: queue_function(internal("exec_blas_async_wait")?),
-                    server_lock: mutex.and_then(|mutex| {
+                    threads: AtomicI32::from_ptr(internal("blas_num_threads", Variable(4))?.cast()),
+                    start_own_threads: queue_function("exec_blas_async")?,
+                    wait_for_own_threads: queue_function("exec_blas_async_wait")?,
+                    server_lock: variable("server_lock", MUTEX_SIZE).and_then(|mutex| {
                         Some(ServerLock {
                             mutex: mutex.address.expose_provenance(),
                             lock: mutex_function("pthread_mutex_lock")?,
@@ -189,7 +195,7 @@ impl Build {
                         })
                     }),
                 },
-                spin.map(|it| AtomicU32::from_ptr(it.address.cast())),
+                variable("thread_timeout", 4).map(|it| AtomicU32::from_ptr(it.address.cast())),
             )
         };
         let threads = blas.threads.load(Ordering::Relaxed);

@@ -114,6 +114,35 @@ def test_hidden_symbols_are_read_from_the_file_that_was_loaded(tmp_path):
     run_python(source, env=SETTINGS, cwd=tmp_path)
 
 
+def test_hidden_symbols_of_another_layout_are_not_used(tmp_path):
+    source = HIDING_OPENBLAS % 2
+    variants = {
+        "long": source.replace("int blas_num_threads", "long blas_num_threads"),
+        "local": source.replace("int blas_num_threads", "__thread int blas_num_threads"),
+        "data": source.replace("void exec_blas_async(void) {}", "int exec_blas_async;"),
+        "constant": source.replace("static unsigned", "static const unsigned"),
+        "hidden": source,
+        "other": source.replace("static unsigned", "static int pad[99] = {1}; static unsigned"),
+    }
+    for name, text in variants.items():
+        build(text, tmp_path / f"libopenblas_{name}.so")
+    source = """
+        import ctypes, os, warnings
+        import bedplate
+        names = ["long", "local", "data", "constant", "hidden"]
+        loaded = [ctypes.CDLL(f"./libopenblas_{name}.so") for name in names]
+        # The path that the kernel reports now leads to another build, as it can after a mount.
+        os.remove("libopenblas_hidden.so")
+        os.rename("libopenblas_other.so", "libopenblas_hidden.so (deleted)")
+        warnings.simplefilter("ignore")
+        *unknown, constant, hidden = (it for it in bedplate.share_blas() if it.path[0] == ".")
+        assert ["unknown type" in it.reason for it in unknown] == [True] * 3
+        assert constant.shared and "has been replaced" in hidden.reason
+        assert [it.spin() for it in loaded] == [1 << 28] * 5
+    """
+    run_python(source, env=SETTINGS, cwd=tmp_path)
+
+
 COUNTING_PLUGIN = """
 import pytest, scipy.linalg, threadpoolctl
 import bedplate
