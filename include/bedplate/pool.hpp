@@ -166,6 +166,19 @@ struct Blocks {
   std::size_t first, count, length, longer;
 };
 
+/// Passes on a step of a reduction. An identity written as 0 must not silently make the sum an int.
+template <typename Value, typename Result>
+Result &&untruncated(Result &&result) noexcept {
+  using Plain = std::decay_t<Result>;
+  if constexpr (std::is_integral_v<Value> && std::is_arithmetic_v<Plain>) {
+    // Arithmetic on narrower integers gives an int.
+    constexpr std::size_t kRoom = std::max(sizeof(Value), sizeof(int));
+    static_assert(std::is_integral_v<Plain> && sizeof(Plain) <= kRoom,
+                  "parallel_reduce would truncate: give the identity the result's type, as in 0.0");
+  }
+  return std::forward<Result>(result);
+}
+
 }  // namespace detail
 
 /// parallel_for over a range. No call of body(begin, end) is shorter than the grain, unless the
@@ -202,10 +215,10 @@ Value parallel_reduce(const IndexRange<Index> &range, Value identity, Body &&bod
     const Index begin = blocks.start(block), end = blocks.start(block + 1);
     Value value = identity;
     if constexpr (std::is_invocable_v<Body &, Index, Index, Value>) {
-      partials[block].emplace(body(begin, end, std::move(value)));
+      partials[block].emplace(detail::untruncated<Value>(body(begin, end, std::move(value))));
     } else {
       for (Index index = begin; index < end; ++index)
-        value = combine(std::move(value), body(index));
+        value = detail::untruncated<Value>(combine(std::move(value), body(index)));
       partials[block].emplace(std::move(value));
     }
   };
