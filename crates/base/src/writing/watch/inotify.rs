@@ -39,9 +39,9 @@ mod system {
 
     use libc::inotify_event;
 
-    use super::{Coverage, Event, FolderId};
     use crate::kept::Kept;
     use crate::writing::file_system_type;
+    use crate::writing::watch::inotify::{Coverage, Event, FolderId};
 
     const EVENTS: u32 = libc::IN_CREATE
         | libc::IN_MOVED_TO
@@ -158,7 +158,7 @@ mod system {
     use std::path::Path;
     use std::time::Duration;
 
-    use super::{Coverage, Event, FolderId};
+    use crate::writing::watch::inotify::{Coverage, Event, FolderId};
 
     /// There is never one, so every waiter is polled.
     pub enum Inotify {}

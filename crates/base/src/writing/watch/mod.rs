@@ -6,6 +6,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `waiter` | What one wait is for |
 //! | `inotify` | The kernel's interface |
 //! | `watcher` | Who waits for which event, and which thread reads the events |
 //! | `poller` | Looking at the files that inotify is blind to |
@@ -14,39 +15,24 @@
 mod inotify;
 mod poller;
 mod ready;
+mod waiter;
 mod watcher;
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use self::inotify::Coverage;
 use self::poller::Poller;
 pub use self::ready::{ReadySet, Ticket};
+use self::waiter::Waiter;
+pub use self::waiter::{Interest, refresh};
 use self::watcher::Watcher;
-use super::file;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::fork::{Generation, lock};
 
 /// How often a sleeper looks for itself while the system refuses it a thread.
 const UNAIDED_INTERVAL: Duration = Duration::from_millis(5);
-
-/// What a [`Watch`] waits for.
-#[derive(Clone, Copy, Debug)]
-pub struct Interest<'a> {
-    /// It need not exist yet.
-    pub folder: &'a Path,
-    /// The names in it.
-    pub names: &'a [&'a OsStr],
-    /// Look this often, and do not ask the kernel to report changes.
-    pub poll_interval: Option<Duration>,
-    /// When the wait began. Polling slows down as it goes on.
-    pub started: Instant,
-}
 
 /// One wait. Dropping it ends the wait.
 pub struct Watch {
@@ -127,59 +113,5 @@ impl Drop for Watch {
         if let Some(poller) = self.poller {
             poller.remove(self.waiter.id);
         }
-    }
-}
-
-/// An NFS client remembers that a name was missing until its folder is opened again. This does so.
-pub fn refresh(folder: &Path) {
-    let _ = file::open_folder(folder);
-}
-
-/// The part of a [`Watch`] that the watcher and the poller share.
-struct Waiter {
-    /// Later waiters have higher ones.
-    id: u64,
-    folder: PathBuf,
-    names: Vec<OsString>,
-    ticket: Option<Ticket>,
-    fired: Mutex<bool>,
-    changed: Condvar,
-}
-
-impl Waiter {
-    fn new(interest: Interest<'_>, ticket: Option<Ticket>) -> Arc<Self> {
-        /// Any thread increments it. Relaxed: no other data depends on it.
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            folder: interest.folder.to_owned(),
-            names: interest.names.iter().map(OsString::from).collect(),
-            ticket,
-            fired: Mutex::new(false),
-            changed: Condvar::new(),
-        })
-    }
-
-    fn fire(&self) {
-        if std::mem::replace(&mut *lock(&self.fired), true) {
-            return;
-        }
-        match &self.ticket {
-            Some(ticket) => ticket.make_ready(),
-            None => self.changed.notify_one(),
-        }
-    }
-
-    fn has_fired(&self) -> bool {
-        *lock(&self.fired)
-    }
-
-    /// Whether one of its files is there, or nobody is left to tell.
-    fn is_due(&self) -> bool {
-        let is_there = |name| match fs::metadata(self.folder.join(name)) {
-            Err(cause) => cause.kind() != std::io::ErrorKind::NotFound,
-            Ok(_) => true,
-        };
-        self.ticket.as_ref().is_some_and(Ticket::is_void) || self.names.iter().any(is_there)
     }
 }

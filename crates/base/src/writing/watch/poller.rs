@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Waiter, refresh};
+use super::waiter::{Waiter, refresh};
 use crate::blocking;
 use crate::error::Result;
 use crate::fork::{PerProcess, lock};

@@ -16,8 +16,8 @@ use std::{io, mem};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Waiter;
 use super::inotify::{Coverage, Event, FolderId, Inotify};
+use super::waiter::Waiter;
 use crate::blocking;
 use crate::deadline::Deadline;
 use crate::error::Result;
@@ -351,7 +351,7 @@ fn ancestor(waiter: &Waiter, levels_up: usize) -> Option<&Path> {
 mod tests {
     use std::fs;
 
-    use super::super::Interest;
+    use super::super::waiter::Interest;
     use super::*;
 
     fn wait_for(watcher: &Watcher, folder: &Path, name: &str) -> Arc<Waiter> {
