@@ -19,7 +19,7 @@
 
 namespace bedplate::metal {
 
-/// Describes the device called "auto", "native", "checked" or "apple".
+/// Describes the device called "auto", "native", "checked", "strict" or "apple".
 inline bedplate_metal_device_info find_device(const std::string &device = "auto") {
   auto info = sized<bedplate_metal_device_info>();
   check(bedplate_metal_device_find(detail::c_string(device, "device"), &info));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bedplate_base::blocking;
 use bedplate_base::error::{Result, error};
 use bedplate_base::memory::try_vec;
+use bedplate_metal_checked::KernelPolicy;
 use bedplate_metal_clang::{Compiled, Constant, Dispatch, Options, Parameter, Source};
 use bedplate_metal_language::ir::Position;
 use bedplate_metal_language::operands::written_slots;
@@ -33,6 +34,17 @@ impl ClangSource {
     pub fn check(self: &Arc<Self>) -> Result<()> {
         let source = Arc::clone(self);
         blocking::run(move || source.0.check())
+    }
+
+    /// On the strict device, fails if a Mac would refuse the kernel `name`.
+    pub fn judge(self: &Arc<Self>, name: &str, device: &'static Device) -> Result<()> {
+        let Some(policy) = device.backend().strict_policy() else {
+            return Ok(());
+        };
+        let (source, kernel) = (Arc::clone(self), name.to_owned());
+        let findings = blocking::run(move || source.0.findings(Some(&kernel)))
+            .map_err(|error| error.about(format_args!("kernel `{name}`")))?;
+        KernelPolicy::new(Arc::clone(policy), name, self.clone()).judge_source(findings)
     }
 
     pub fn load(

@@ -58,6 +58,16 @@ impl ModuleSource {
         })
     }
 
+    fn clang(&self) -> Result<&Arc<ClangSource>> {
+        // A module is safe to run on the interpreter wherever it came from.
+        let options = Options {
+            is_confined: true,
+            ..Options::default()
+        };
+        let preprocess = || ClangSource::new(self.builtin.text().as_bytes(), options);
+        self.clang.get_or_try_init(preprocess)
+    }
+
     /// Gives the kernel `name` to `device`, and fits `signature` to its parameters.
     pub fn load(
         &self,
@@ -71,16 +81,12 @@ impl ModuleSource {
             Some(_) => front_end.or_from_environment()?,
             None => FrontEnd::Builtin,
         };
+        if backend.strict_policy().is_some() {
+            self.clang()?.judge(name, device)?;
+        }
         let with_builtin = || backend.load(name, Code::Source(&self.builtin));
         let with_clang = || {
-            // A module is safe to run on `checked` wherever it came from.
-            let options = Options {
-                is_confined: true,
-                ..Options::default()
-            };
-            let preprocess = || ClangSource::new(self.builtin.text().as_bytes(), options);
-            let source = self.clang.get_or_try_init(preprocess)?;
-            let loaded = source.load(name, &[], &Dispatch::default(), device)?;
+            let loaded = (self.clang()?).load(name, &[], &Dispatch::default(), device)?;
             Ok((loaded.program, Some(loaded.parameters)))
         };
         let (program, from_clang) = match front_end {

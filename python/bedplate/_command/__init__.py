@@ -165,6 +165,11 @@ def _parser() -> argparse.ArgumentParser:
         ("-k", "kernels", "PATTERN", "compile only the kernels whose names match, as in `add_*`"),
     ):
         check.add_argument(flag, dest=name, action="append", default=[], metavar=value, help=text)
+    check.add_argument(
+        "--device",
+        metavar="NAME",
+        help="`strict` also applies Metal's own rules (default: checked)",
+    )
     check.add_argument("--types-only", action="store_true", help="stop after type-checking")
 
     tokenize = commands.add_parser(

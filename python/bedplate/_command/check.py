@@ -18,10 +18,13 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     constants = dict(_constant(parser, each) for each in options.constants)
     if options.types_only and (constants or options.kernels):
         parser.error("--types-only checks every kernel, and takes neither -C nor -k")
+    if options.types_only and options.device:
+        parser.error("--types-only is the same on every device, and takes no --device")
+    device = options.device or "checked"
     status = 0
     for path in options.files:
         try:
-            library = Library.load(path, "checked", macros, options.include_dirs)
+            library = Library.load(path, device, macros, options.include_dirs)
             names = _matching(library.kernel_names, options.kernels)
             if options.types_only:
                 library.check()

@@ -44,8 +44,9 @@ def _device_from(info: _DeviceInfo) -> Device:
 
 
 def find_device(name: str = "auto") -> Device:
-    """The device called ``"native"``, ``"checked"``, ``"apple"`` or ``"apple:N"``.
+    """The device called ``"native"``, ``"checked"``, ``"strict"``, ``"apple"`` or ``"apple:N"``.
 
+    ``"strict:KEY=VALUE,..."`` gives that device options.
     ``"auto"`` is the one that ``BEDPLATE_METAL_DEVICE`` names, else native where there is a
     compiler, else checked.
     """
@@ -55,7 +56,7 @@ def find_device(name: str = "auto") -> Device:
 
 
 def devices() -> list[Device]:
-    """The devices that work on this machine."""
+    """The devices that work on this machine. ``"strict"`` is left out."""
     found = []
     for index in itertools.count():
         info = _DeviceInfo()

@@ -82,8 +82,8 @@ class Function(NamedTuple):
 class Module:
     """Metal kernels with their function table. Make one with a ``from_`` method or ``load``.
 
-    ``device`` is ``"auto"``, ``"native"``, ``"checked"`` or ``"apple"``. A module run natively is
-    trusted code; the checked device reports a kernel's faults instead.
+    ``device`` is ``"auto"``, ``"native"``, ``"checked"``, ``"strict"`` or ``"apple"``. A module
+    run natively is trusted code; the checked device reports a kernel's faults instead.
     """
 
     def __init__(self, make: Callable[[Any], int], device: str) -> None:

@@ -20,7 +20,7 @@ pub struct bedplate_metal_buffer(pub(super) Buffer);
 pub struct bedplate_metal_device_info {
     /// The sizeof of this struct.
     pub struct_size: usize,
-    /// The name that finds this device: "native", "checked", "apple" or "apple:N".
+    /// The name that finds this device: such as "native" or "apple:1". It includes any options.
     pub name: *const c_char,
     /// One line for people, such as the compiler or the GPU's model.
     pub description: *const c_char,
@@ -65,6 +65,7 @@ fn describe(device: &'static Device) -> bedplate_metal_device_info {
 ///
 /// "native"   compiles kernels for this CPU. It does not check them: a module run on it is trusted.
 /// "checked"  interprets kernels, and reports their faults as BEDPLATE_ERROR_KERNEL_FAULT.
+/// "strict"   is checked with every rule on, and needs clang. "strict:KEY=VALUE,..." gives it options.
 /// "apple"    a Mac's first GPU; "apple:1" is its second. This device has never been run.
 /// "auto"     or null: the one that BEDPLATE_METAL_DEVICE names, else native where there is a
 ///            compiler, else checked.
@@ -77,7 +78,7 @@ pub unsafe extern "C" fn bedplate_metal_device_find(
     guard::status(|| unsafe { pointers::write_report(info, describe(find(device)?), "info") })
 }
 
-/// Describes one of the devices that work on this machine, counting from 0.
+/// Describes one of the devices that work on this machine, counting from 0. Strict is left out.
 ///
 /// Past the last it gives BEDPLATE_ERROR_INDEX_OUT_OF_RANGE.
 #[unsafe(no_mangle)]

@@ -1,7 +1,10 @@
 """The strict device's options: limits, turning rules off, and collecting reports."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -167,3 +170,48 @@ def test_the_variable_takes_options_and_the_list_of_devices_leaves_strict_out(mo
     monkeypatch.setenv("BEDPLATE_METAL_DEVICE", "strict:report=all")
     assert faults(run, "auto") == EVERY_FAULT
     assert not any("strict" in device.name for device in metal.devices())
+
+
+WIDE_SHUFFLE = """#include <metal_stdlib>
+using namespace metal;
+kernel void probe(device float* x, uint t [[thread_position_in_threadgroup]]) {
+  x[t] = simd_shuffle_xor(long(t), 1); %s
+}"""
+
+
+def test_a_module_gets_clangs_verdict_which_can_be_waived_or_logged(tmp_path):
+    def launch(device, comment=""):
+        x = np.zeros(32, np.float32)
+        metal.Module.from_source(WIDE_SHUFFLE % comment, TABLE, device).kernel("probe")(x, 32)
+        assert x.tolist() == [t ^ 1 for t in range(32)]
+
+    launch("checked")
+    with pytest.raises(ValueError, match=r"source:4: .*simd_shuffle_xor.*\[compile\]\n  4 \| x"):
+        launch("strict")
+    launch("strict", "// bedplate: allow(compile)")
+    launch(f"strict:report=log,log={tmp_path}/log.json")
+    record = json.loads((tmp_path / "log.json").read_text())
+    assert (record["rule"], record["line"], record["group"]) == ("compile", 4, None)
+
+
+def test_a_library_and_the_check_command_apply_the_language_rules(tmp_path):
+    path = tmp_path / "narrow.metal"
+    path.write_text("kernel void probe(device float* x) {\n int v[1] = {x[0]}; x[1] = v[0];\n}")
+    with pytest.raises(ValueError, match=r"narrow.metal:2: .*\[narrowing\]"):
+        metal.Library.load(path, "strict").kernel("probe")
+    command = [sys.executable, "-m", "bedplate", "check", path]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    refused = subprocess.run([*command, "--device", "strict"], capture_output=True, text=True)
+    assert refused.returncode == 1
+    assert "[narrowing]" in refused.stderr
+
+
+def test_without_clang_strict_fails_and_says_how_to_get_it(tmp_path):
+    script = """from bedplate import metal
+metal.Module.from_source("kernel void k() {}", {"k": metal.Function([])}, "strict").kernel("k")"""
+    environment = {"PATH": str(tmp_path), "BEDPLATE_CLANG": ""}
+    ran = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert ran.returncode == 1
+    assert "micromamba" in ran.stderr

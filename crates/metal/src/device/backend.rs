@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bedplate_base::error::{Result, bail};
 use bedplate_base::reading::memory_limit;
+use bedplate_metal_checked::Policy;
 use bedplate_metal_language::{Launch, Listing, Source, ir, limits};
 
 use super::memory::{HostMemory, Memory};
@@ -98,6 +99,11 @@ pub trait Backend: Send + Sync {
 
     /// Itself, if it runs our IR.
     fn as_ir_backend(&self) -> Option<&dyn IrBackend> {
+        None
+    }
+
+    /// What judges a source by Metal's own rules before the device runs it, if anything does.
+    fn strict_policy(&self) -> Option<&Arc<Policy>> {
         None
     }
 

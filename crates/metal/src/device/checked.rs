@@ -81,6 +81,10 @@ impl Backend for Interpreter {
         Ok(Box::new(Arc::new(program)))
     }
 
+    fn strict_policy(&self) -> Option<&Arc<Policy>> {
+        self.policy.is_strict().then_some(&self.policy)
+    }
+
     fn as_ir_backend(&self) -> Option<&dyn IrBackend> {
         Some(self)
     }

@@ -85,6 +85,7 @@ impl Job {
 
     fn load(&self, compiled: Compiled) -> Result<()> {
         let name = compiled.kernel.name.clone();
+        self.source.judge(&name, self.device)?;
         let loaded = self.source.load_compiled(compiled, self.device)?;
         Pipelines::new(&name, loaded.program, &self.device.limits()).map(drop)
     }

@@ -38,6 +38,7 @@ impl LibraryKernel {
         constants: Vec<Constant>,
         device: &'static Device,
     ) -> Result<Self> {
+        source.judge(name, device)?;
         // Any kernel compiles for this one.
         let dispatch = Dispatch {
             threadgroup_bytes: Vec::new(),
