@@ -7,8 +7,6 @@ use bedplate_base::error::{Result, error};
 use bedplate_metal_language::Binding;
 use bedplate_metal_language::ir::MAX_GROUP_THREADS;
 
-use super::Device;
-
 /// What TVM assumes of a tensor's data, and a cache line.
 const ALIGNMENT: usize = 64;
 
@@ -17,14 +15,6 @@ const ALIGNMENT: usize = 64;
 const SLACK: usize = 4096;
 /// TVM launches a whole group on an empty tensor, and each thread may move a `long4`.
 const SLACK_IF_EMPTY: usize = MAX_GROUP_THREADS as usize * 32;
-
-impl Device {
-    /// How much memory its buffers may take: what Metal recommends for a GPU, and otherwise the
-    /// machine's, or the limit of this process's cgroup.
-    pub fn memory_bytes(&self) -> u64 {
-        self.backend().memory_bytes()
-    }
-}
 
 /// An allocation that both the host and a device's kernels can use. It never moves.
 pub trait Memory: Send + Sync {

@@ -88,6 +88,12 @@ impl Device {
         self.backend.limits()
     }
 
+    /// How much memory its buffers may take: what Metal recommends for a GPU, and otherwise the
+    /// machine's, or the limit of this process's cgroup.
+    pub fn memory_bytes(&self) -> u64 {
+        self.backend.memory_bytes()
+    }
+
     pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.backend
     }
