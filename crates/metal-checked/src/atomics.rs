@@ -1,4 +1,4 @@
-//! Atomics. They race with nothing, and order no other access.
+//! Atomics. They order no other access, and only on the strict device can they race.
 
 use std::sync::Mutex;
 
@@ -7,11 +7,12 @@ use bedplate_metal_language::evaluate;
 use bedplate_metal_language::ir::{Address, Atomic, AtomicOperation};
 use bedplate_metal_language::operands::operands_of_atomic;
 
-use crate::access::{Bounds, byte_offset};
+use crate::access::{Accesses, Bounds, byte_offset};
 use crate::fault::{Outcome, Use};
 use crate::machine::Machine;
 use crate::origin::{Origin, Site};
 use crate::row::Input;
+use crate::strict::Kind;
 
 /// A buffer's bytes are separate atomics, so this is what makes a whole access one step.
 static TURN: PerProcess<Mutex<()>> = PerProcess::new();
@@ -57,6 +58,13 @@ impl Machine<'_> {
                     continue;
                 }
             };
+            if let Some(strict) = &mut self.strict {
+                let kind = match atomic.operation {
+                    AtomicOperation::Load => Kind::AtomicRead,
+                    _ => Kind::AtomicWrite,
+                };
+                strict.watch(kind, &Accesses::one(shared, &[thread]), None, &self.faults)?;
+            }
             let memory = &mut self.memories[target.0 as usize];
             let (old, origin) = memory.read(shared);
             let new = match atomic.operation {

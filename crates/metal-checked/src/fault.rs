@@ -9,6 +9,7 @@ use crate::grid::position_in;
 use crate::origin::Site;
 use crate::races::Conflict;
 use crate::steps::{Bytecode, Step};
+use crate::strict::{Breach, access_of, rule_of_mark};
 use crate::threads::ThreadSet;
 
 pub type Outcome<T = ()> = Result<T, Box<Fault>>;
@@ -43,6 +44,7 @@ pub enum Cause {
     UnequalOperand {
         other: usize,
     },
+    Strict(Breach),
     /// No fault of the kernel's, but it ends the run in the same way.
     OutOfMemory(Error),
 }
@@ -98,16 +100,17 @@ pub type Signature = (Rule, usize, Option<usize>);
 
 impl Cause {
     /// The rule that is broken, and the site that the report quotes beside its own.
-    fn rule(&self) -> Option<(Rule, Option<Site>)> {
+    fn rule(&self, code: &Bytecode) -> Option<(Rule, Option<Site>)> {
         Some(match *self {
             Self::OutOfBounds(..) | Self::NoSuchMatrix { .. } => (Rule::OutOfBounds, None),
             Self::Misaligned(..) => (Rule::Misaligned, None),
-            Self::Uninitialised(source, _) => (Rule::Uninitialised, Some(source)),
+            Self::Uninitialised(source, _) => (rule_of_mark(code, source), Some(source)),
             Self::Race { conflict, .. } => (Rule::Race, Some(conflict.site)),
             Self::DivergentBarrier { .. } => (Rule::DivergentBarrier, None),
             Self::DivergentMatrix { .. } | Self::UnequalOperand { .. } => {
                 (Rule::DivergentMatrix, None)
             }
+            Self::Strict(ref breach) => breach.rule(code),
             Self::OutOfMemory(_) => return None,
         })
     }
@@ -115,8 +118,8 @@ impl Cause {
 
 impl Fault {
     /// `None` if the kernel is not at fault.
-    pub fn signature(&self) -> Option<Signature> {
-        let (rule, related) = self.cause.rule()?;
+    pub fn signature(&self, code: &Bytecode) -> Option<Signature> {
+        let (rule, related) = self.cause.rule(code)?;
         Some((rule, self.site.step(), related.map(Site::step)))
     }
 
@@ -136,7 +139,7 @@ impl Fault {
         group: [u32; 3],
         group_size: [u32; 3],
     ) -> Finding {
-        let (rule, related) = self.cause.rule().expect("the kernel is at fault");
+        let (rule, related) = self.cause.rule(code).expect("the kernel is at fault");
         let reporter = Reporter {
             code,
             listing,
@@ -155,8 +158,8 @@ impl Fault {
 }
 
 /// Turns the machine's numbers into the source's terms.
-struct Reporter<'a> {
-    code: &'a Bytecode,
+pub struct Reporter<'a> {
+    pub code: &'a Bytecode,
     listing: &'a dyn Listing,
     group_size: [u32; 3],
 }
@@ -170,16 +173,16 @@ impl Reporter<'_> {
         self.listing.quote(self.position(site)).into()
     }
 
-    fn line(&self, site: Site) -> String {
+    pub fn line(&self, site: Site) -> String {
         self.quote(site).location()
     }
 
-    fn thread(&self, thread: usize) -> String {
+    pub fn thread(&self, thread: usize) -> String {
         let [x, y, z] = position_in(self.group_size, thread);
         format!("thread ({x}, {y}, {z})")
     }
 
-    fn memory(&self, id: MemoryId) -> String {
+    pub fn memory(&self, id: MemoryId) -> String {
         let memory = self.code.kernel.memory(id);
         let kind = match memory.space {
             Space::Buffer { .. } => "buffer",
@@ -237,10 +240,12 @@ impl Reporter<'_> {
                     Use::Branch => "decides a branch".to_owned(),
                     Use::MatrixOperand => "is an argument of a matrix operation".to_owned(),
                 };
-                format!(
-                    "an uninitialised value {effect}; {}",
-                    self.provenance(source)
-                )
+                self.describe_mark(source, &effect).unwrap_or_else(|| {
+                    format!(
+                        "an uninitialised value {effect}; {}",
+                        self.provenance(source)
+                    )
+                })
             }
             Cause::Race {
                 access,
@@ -269,6 +274,7 @@ impl Reporter<'_> {
                     self.thread(absent)
                 )
             }
+            Cause::Strict(ref breach) => self.describe_breach(breach),
             Cause::OutOfMemory(ref error) => error.to_string(),
             Cause::UnequalOperand { other } => {
                 format!(
@@ -281,6 +287,12 @@ impl Reporter<'_> {
 
     fn provenance(&self, source: Site) -> String {
         let (thread, line) = (self.thread(source.thread()), self.line(source));
+        if let Some((memory, _)) = access_of(&self.code.steps[source.step()])
+            && let Space::Buffer { .. } | Space::Table(_) = self.code.kernel.memory(memory).space
+        {
+            let memory = self.memory(memory);
+            return format!("{thread} read it at {line}, outside {memory} or misaligned in it");
+        }
         let unwritten = match &self.code.steps[source.step()] {
             Step::UndefRegister { variable, .. } => {
                 let name = self.code.kernel.registers[variable.0 as usize]

@@ -52,7 +52,7 @@ impl<'a> FaultLog<'a> {
     /// Notes `fault`, and gives it back if the group must stop. A repeat costs one lookup.
     #[cold]
     pub fn report(&self, fault: Box<Fault>) -> Outcome {
-        let Some(signature) = fault.signature() else {
+        let Some(signature) = fault.signature(self.code) else {
             return Err(fault);
         };
         let state = &mut *self.state.borrow_mut();

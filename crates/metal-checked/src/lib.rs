@@ -18,6 +18,7 @@
 //! | `threads`, `grid` | sets and positions of threads |
 //! | `origin` | tracks uninitialised values |
 //! | `races`, `threadgroup_races`, `buffer_races` | find races on threadgroup memory and on buffers |
+//! | `strict` | the rules that only the strict device has |
 //! | `fault`, `fault_log` | the faults and their reports, and those that a launch has met |
 //! | `policy` | which faults count, and what they do to a launch |
 //!
@@ -61,6 +62,7 @@ mod races;
 mod row;
 mod simd;
 mod steps;
+mod strict;
 mod threadgroup_races;
 mod threads;
 mod translate;

@@ -12,11 +12,13 @@ use crate::memory::Memory;
 use crate::origin::{Origin, Site};
 use crate::races::Clock;
 use crate::row::{Input, Row};
+use crate::strict::{Kind, Strict};
 
 /// The accesses of one step to one memory, on their way from addresses to values.
 pub struct Transfer<'a, 'm> {
     pub memory: &'a mut Memory<'m>,
     pub clock: &'a mut Clock,
+    pub strict: Option<&'a mut Strict<'m>>,
     pub faults: &'a FaultLog<'m>,
     pub bounds: Bounds,
     pub step: usize,
@@ -31,9 +33,7 @@ impl<'a> Transfer<'a, '_> {
     #[inline(always)]
     pub fn read(mut self, values: &mut Row, offset_of: impl Fn(usize) -> i64) -> Outcome {
         match self.all() {
-            Some(all) => self
-                .memory
-                .read_all(&all, (values, 0), self.clock, self.faults),
+            Some(all) => self.read_all(&all, (values, 0)),
             None => self.read_each(values, &offset_of),
         }
     }
@@ -43,10 +43,7 @@ impl<'a> Transfer<'a, '_> {
         for (place, &thread) in self.threads.iter().enumerate() {
             values.origins[place] = Origin::INITIALISED;
             match self.one(place, offset_of(place))? {
-                Some(one) => {
-                    self.memory
-                        .read_all(&one, (values, place), self.clock, self.faults)?
-                }
+                Some(one) => self.read_all(&one, (values, place))?,
                 None => values.set(place, (0, Origin::at(Site::new(self.step, thread)))),
             }
         }
@@ -57,16 +54,33 @@ impl<'a> Transfer<'a, '_> {
     #[inline(always)]
     pub fn write(mut self, values: Input, offset_of: impl Fn(usize) -> i64) -> Outcome {
         if let Some(all) = self.all() {
-            return self.memory.write_all(&all, values, self.clock, self.faults);
+            return self.write_all(&all, values);
         }
         for place in 0..self.threads.len() {
             if let Some(one) = self.one(place, offset_of(place))? {
                 let value = values.part(place..place + 1);
-                self.memory
-                    .write_all(&one, value, self.clock, self.faults)?;
+                self.write_all(&one, value)?;
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn read_all(&mut self, accesses: &Accesses, values: (&mut Row, usize)) -> Outcome {
+        if let Some(strict) = &mut self.strict {
+            strict.watch(Kind::Read, accesses, None, self.faults)?;
+        }
+        self.memory
+            .read_all(accesses, values, self.clock, self.faults)
+    }
+
+    #[inline(always)]
+    fn write_all(&mut self, accesses: &Accesses, values: Input) -> Outcome {
+        if let Some(strict) = &mut self.strict {
+            strict.watch(Kind::Write, accesses, Some(values), self.faults)?;
+        }
+        self.memory
+            .write_all(accesses, values, self.clock, self.faults)
     }
 
     #[inline(always)]
@@ -122,7 +136,12 @@ impl Machine<'_> {
             (Memory::Thread(cells), Some(access)) => {
                 cells.read_own(access, self.active.span(), result);
             }
-            (memory @ (Memory::Buffer(_, None) | Memory::ReadOnly(_)), Some(access)) => {
+            (memory @ (Memory::Buffer(_, None) | Memory::ReadOnly(_)), Some(access))
+                if !self
+                    .strict
+                    .as_ref()
+                    .is_some_and(|strict| strict.races.watches(address.memory)) =>
+            {
                 result.uniform = Some(memory.read(access).0);
             }
             (memory, _) => {
@@ -132,6 +151,7 @@ impl Machine<'_> {
                 let transfer = Transfer {
                     memory,
                     clock: &mut self.clock,
+                    strict: self.strict.as_mut(),
                     faults: &self.faults,
                     bounds,
                     step,
@@ -182,6 +202,7 @@ impl Machine<'_> {
         let transfer = Transfer {
             memory,
             clock: &mut self.clock,
+            strict: self.strict.as_mut(),
             faults: &self.faults,
             bounds,
             step,

@@ -3,7 +3,7 @@
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_collect, try_vec};
 use bedplate_metal_language::Launch;
-use bedplate_metal_language::ir::{BarrierScope, Builtin, Operand, Operation, Register};
+use bedplate_metal_language::ir::{Barrier, BarrierScope, Builtin, Operand, Operation, Register};
 
 use crate::arithmetic::{Arithmetic, uniform_result};
 use crate::fault::{Cause, Outcome, Use, fault};
@@ -17,6 +17,7 @@ use crate::races::Clock;
 use crate::row::{Input, Row};
 use crate::simd;
 use crate::steps::{Bytecode, Step};
+use crate::strict::{LaunchRaces, Strict};
 use crate::threads::{Active, ThreadSet};
 
 /// All the state of one threadgroup.
@@ -35,6 +36,7 @@ pub struct Machine<'a> {
     pub(super) memories: Vec<Memory<'a>>,
     pub(super) matrices: Matrices,
     pub(super) clock: Clock,
+    pub(super) strict: Option<Strict<'a>>,
     pub(super) all: ThreadSet,
     pub(super) active: Active,
     /// The open constructs, outermost first.
@@ -55,7 +57,12 @@ struct Construct {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(code: &'a Bytecode, launch: &Launch<'a>, policy: &'a KernelPolicy) -> Result<Self> {
+    pub fn new(
+        code: &'a Bytecode,
+        launch: &Launch<'a>,
+        policy: &'a KernelPolicy,
+        races: Option<&'a LaunchRaces<'a>>,
+    ) -> Result<Self> {
         let threads = launch.threads.iter().product::<u32>() as usize;
         let mut rows = try_vec(code.row_count, "the variables of a threadgroup")?;
         for _ in 0..code.row_count {
@@ -63,8 +70,14 @@ impl<'a> Machine<'a> {
         }
         let memories = code.kernel.memories.iter().enumerate();
         let memories = memories.map(|(index, memory)| {
-            let (cell_bytes, is_stored_to) = (code.cell_bytes[index], code.stored_to[index]);
-            Memory::new(memory, cell_bytes, is_stored_to, launch, threads)
+            let has_history = code.stored_to[index] && races.is_none();
+            let cell_bytes = code.cell_bytes[index];
+            let memory = Memory::new(memory, cell_bytes, has_history, launch, threads)?;
+            // The strict device keeps histories of its own.
+            Ok(match memory {
+                Memory::Threadgroup(cells, _) if !has_history => Memory::Threadgroup(cells, None),
+                other => other,
+            })
         });
         Ok(Self {
             code,
@@ -77,6 +90,9 @@ impl<'a> Machine<'a> {
             memories: try_collect(memories, "the arrays of a threadgroup")?,
             matrices: Matrices::new(&code.kernel, threads)?,
             clock: Clock::new(),
+            strict: races
+                .map(|races| Strict::new(code, races, policy))
+                .transpose()?,
             all: ThreadSet::first(threads),
             active: Active::default(),
             constructs: Vec::new(),
@@ -162,8 +178,9 @@ impl<'a> Machine<'a> {
             }
             Step::UndefMemory(memory) => self.undef_memory(memory),
             Step::Store(address, value) => self.store(step, address, value)?,
-            Step::Barrier(BarrierScope::Threadgroup) => self.threadgroup_barrier(step)?,
-            Step::Barrier(BarrierScope::SimdGroup) => self.simdgroup_barrier(),
+            Step::Barrier(barrier) => self.barrier(step, barrier)?,
+            Step::Check(check) => self.check(step, check)?,
+            Step::Endless => self.stop_endless_loop(step)?,
             Step::Matrix(ref action) => self.matrix_action(step, action)?,
             Step::Atomic(ref atomic) => self.atomic(step, atomic)?,
             Step::Open { resume } => self.constructs.push(Construct {
@@ -215,20 +232,34 @@ impl<'a> Machine<'a> {
             Operation::Select(condition, a, b) => arithmetic.select([condition, a, b].map(input)),
             Operation::MultiplyAdd(a, b, c) => arithmetic.multiply_add([a, b, c].map(input)),
             Operation::Shuffle(kind, value, amount) => {
+                let marks_missing_lanes = self
+                    .strict
+                    .as_ref()
+                    .is_some_and(|strict| strict.marks_missing_lanes);
                 simd::shuffle(
                     &mut self.result,
                     step,
-                    (&self.active, self.thread_positions[0].len()),
+                    (
+                        &self.active,
+                        self.thread_positions[0].len(),
+                        marks_missing_lanes,
+                    ),
                     kind,
                     input(value),
                     input(amount),
                 );
+                self.check_exchange(step, operation)?;
             }
             Operation::Reduce(operator, value) => {
-                simd::reduce(&mut self.result, &self.active, operator, input(value))
+                simd::reduce(&mut self.result, &self.active, operator, input(value));
+                self.check_exchange(step, operation)?;
             }
             Operation::FastUnary(..) | Operation::FastBinary(..) | Operation::Lane(_) => {
-                self.compute(step, &operation.plain())?
+                match uniform_result(&operation.plain(), self.result.scalar, &self.rows) {
+                    Some(bits) => self.result.uniform = Some(bits),
+                    None => self.compute(step, &operation.plain())?,
+                }
+                self.mark_undefined(step, operation);
             }
             Operation::Builtin(builtin) => self.builtin(builtin),
             Operation::Load(address) => self.load(step, address)?,
@@ -317,6 +348,18 @@ impl<'a> Machine<'a> {
         let waiting = &mut self.constructs[depth].waiting;
         *waiting = Some(waiting.map_or(threads, |earlier| earlier.union(&threads)));
         self.active.replace(self.active.set().without(&threads));
+    }
+
+    fn barrier(&mut self, step: usize, barrier: Barrier) -> Outcome {
+        if let Some(strict) = &mut self.strict {
+            strict.races.barrier(barrier, self.active.set(), &self.all);
+        }
+        match barrier.scope {
+            BarrierScope::Threadgroup => self.threadgroup_barrier(step)?,
+            BarrierScope::SimdGroup if self.strict.is_none() => self.simdgroup_barrier(),
+            BarrierScope::SimdGroup => {}
+        }
+        Ok(())
     }
 
     fn simdgroup_barrier(&mut self) {

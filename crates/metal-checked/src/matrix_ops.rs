@@ -72,6 +72,7 @@ impl Layout {
 
 impl Machine<'_> {
     pub(super) fn matrix_action(&mut self, step: usize, action: &MatrixAction) -> Outcome {
+        self.check_matrix(step, matches!(action, MatrixAction::Multiply { .. }))?;
         for group in self.active.simd_span() {
             let lanes = self.active.set().0[group];
             if lanes == 0 {
@@ -261,6 +262,7 @@ impl Machine<'_> {
         let transfer = Transfer {
             memory,
             clock: &mut self.clock,
+            strict: self.strict.as_mut(),
             faults: &self.faults,
             bounds,
             step: simd.step,

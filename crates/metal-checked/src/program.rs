@@ -1,7 +1,7 @@
 //! A compiled kernel, and running its threadgroups on the pool.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use crate::grid::position_in;
 use crate::machine::Machine;
 use crate::policy::{KernelPolicy, Policy};
 use crate::steps::Bytecode;
+use crate::strict::{Group, LaunchRaces, Usage};
 use crate::translate::translate;
 
 /// How long the workers run between two interrupt checks.
@@ -27,6 +28,9 @@ const STEPS_PER_CLOCK_READING: usize = 128;
 pub struct Program {
     code: Bytecode,
     policy: KernelPolicy,
+    /// Whether its groups have touched the same bytes on the strict device, and so are likely to
+    /// again. Relaxed: no report depends on it.
+    has_overlapped: AtomicBool,
 }
 
 impl Program {
@@ -38,17 +42,24 @@ impl Program {
 
     /// [`Self::compile`] under any policy.
     pub fn compile_under(policy: Arc<Policy>, source: &Source, name: &str) -> Result<Self> {
+        let finish: fn(_) -> _ = match policy.is_strict() {
+            true => |kernel| translate(kernel, true),
+            false => |kernel| translate(kernel, false),
+        };
         Ok(Self {
-            code: source.compile_then(name, translate)?,
+            code: source.compile_then(name, finish)?,
+            has_overlapped: AtomicBool::new(false),
             policy: KernelPolicy::new(policy, name, Arc::new(source.clone())),
         })
     }
 
     /// Takes a kernel from any front end. It recurses as deep as the kernel nests.
     pub fn new(policy: Arc<Policy>, kernel: ir::Kernel, listing: Arc<dyn Listing>) -> Result<Self> {
+        let code = translate(kernel, policy.is_strict())?;
         Ok(Self {
-            policy: KernelPolicy::new(policy, &kernel.name, listing),
-            code: translate(kernel)?,
+            policy: KernelPolicy::new(policy, &code.kernel.name, listing),
+            code,
+            has_overlapped: AtomicBool::new(false),
         })
     }
 
@@ -71,29 +82,68 @@ impl Program {
     /// [`Self::run`] for a grid whose groups differ in size. Each part comes with the position of
     /// its first group.
     pub fn run_parts(&self, parts: &[(Launch<'_>, [u32; 3])]) -> Result<()> {
+        let findings = with_default_modes(|| match (&self.code.strict, parts) {
+            (Some(usage), [(first, _), ..]) => self.run_strictly(parts, usage, first),
+            _ => self.find_faults(parts, None),
+        })?;
+        self.policy
+            .conclude(ErrorKind::KernelFault, &distinct(findings))
+    }
+
+    /// Runs the groups in parallel if that gives what running them in order would.
+    fn run_strictly(
+        &self,
+        parts: &[(Launch<'_>, [u32; 3])],
+        usage: &Usage,
+        first: &Launch<'_>,
+    ) -> Result<Vec<Finding>> {
+        let has_one_group = parts.len() == 1 && first.groups == [1; 3];
+        let is_serial = usage.depends_on_order || self.has_overlapped.load(Ordering::Relaxed);
+        let races = LaunchRaces::new(usage.regions(&self.code, first), has_one_group, is_serial)?;
+        let findings = self.find_faults(parts, Some(&races))?;
+        if !races.has_overlap() {
+            return Ok(findings);
+        }
+        self.has_overlapped.store(true, Ordering::Relaxed);
+        self.find_faults(parts, Some(&races.restart()?))
+    }
+
+    fn find_faults(
+        &self,
+        parts: &[(Launch<'_>, [u32; 3])],
+        races: Option<&LaunchRaces<'_>>,
+    ) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         for (launch, first_group) in parts {
-            findings.extend(with_default_modes(|| self.run_part(launch, *first_group))?);
+            findings.extend(self.run_part(launch, *first_group, races)?);
             if self.policy.stops_at_first() && !findings.is_empty() {
                 findings.truncate(1);
                 break;
             }
         }
-        self.policy
-            .conclude(ErrorKind::KernelFault, &distinct(findings))
+        Ok(findings)
     }
 
     /// The findings, lowest group first.
-    fn run_part(&self, launch: &Launch<'_>, first_group: [u32; 3]) -> Result<Vec<Finding>> {
+    fn run_part(
+        &self,
+        launch: &Launch<'_>,
+        first_group: [u32; 3],
+        races: Option<&LaunchRaces<'_>>,
+    ) -> Result<Vec<Finding>> {
         let groups: usize = launch.groups.iter().map(|&count| count as usize).product();
         let run = Run {
             program: self,
             launch,
             first_group,
+            races,
             next_group: AtomicUsize::new(0),
             end: AtomicUsize::new(groups),
         };
-        let count = pool::thread_limit().min(groups);
+        let count = match races.is_some_and(LaunchRaces::is_serial) {
+            true => 1,
+            false => pool::thread_limit().min(groups),
+        };
         let workers: Vec<Mutex<Worker>> = (0..count).map(|_| Mutex::default()).collect();
         // A thread that waits for the pool cannot be interrupted, so the work goes in rounds.
         loop {
@@ -112,6 +162,8 @@ impl Program {
             if let Some(error) = worker.failure.take() {
                 return Err(error.about(format_args!("kernel `{}`", self.code.kernel.name)));
             }
+            // A group that was given up may still have disturbed a lower one.
+            worker.end_group()?;
             findings.append(&mut worker.findings);
         }
         // Every group below a faulty one has run, so the order does not depend on timing.
@@ -137,6 +189,7 @@ struct Run<'a> {
     program: &'a Program,
     launch: &'a Launch<'a>,
     first_group: [u32; 3],
+    races: Option<&'a LaunchRaces<'a>>,
     /// The lowest group that no worker has claimed. Relaxed: no other data depends on it.
     next_group: AtomicUsize,
     /// Groups from this one on need not run. A worker lowers it when its group ends the launch.
@@ -157,13 +210,25 @@ struct Worker<'a> {
     is_done: bool,
 }
 
+impl Worker<'_> {
+    fn end_group(&mut self) -> Result<()> {
+        let strict = self
+            .machine
+            .as_mut()
+            .and_then(|machine| machine.strict.as_mut());
+        strict.map_or(Ok(()), |strict| strict.races.end_group())
+    }
+}
+
 impl<'a> Run<'a> {
     /// Runs groups until none is left or the round is over.
     fn work(&self, worker: &mut Worker<'a>, round: Deadline) {
         while !worker.is_done {
             let claim = || self.next_group.fetch_add(1, Ordering::Relaxed);
             let group = worker.group.unwrap_or_else(claim);
-            if group >= self.end.load(Ordering::Relaxed) {
+            if group >= self.end.load(Ordering::Relaxed)
+                || self.races.is_some_and(LaunchRaces::has_overlap)
+            {
                 worker.is_done = true;
             } else if let Err(error) = self.advance(worker, group) {
                 self.end.store(0, Ordering::Relaxed);
@@ -175,21 +240,30 @@ impl<'a> Run<'a> {
     }
 
     fn advance(&self, worker: &mut Worker<'a>, group: usize) -> Result<()> {
-        let (Program { code, policy }, launch) = (self.program, self.launch);
+        let (Program { code, policy, .. }, launch) = (self.program, self.launch);
         let machine = match &mut worker.machine {
             Some(machine) => machine,
-            empty => empty.insert(Machine::new(code, launch, policy)?),
+            empty => empty.insert(Machine::new(code, launch, policy, self.races)?),
         };
         if worker.group.is_none() {
             let position = position_in(launch.groups, group);
             let in_grid = [0, 1, 2].map(|axis| self.first_group[axis] + position[axis]);
             machine.start(position);
             machine.faults.start(in_grid, launch.threads);
+            if let Some(strict) = &mut machine.strict {
+                strict.races.start_group(Group {
+                    position: in_grid,
+                    size: launch.threads,
+                })?;
+            }
         }
         let outcome = machine.advance(STEPS_PER_CLOCK_READING);
         let findings = machine.faults.take().into_iter();
         worker.findings.extend(findings.map(|each| (group, each)));
         worker.group = matches!(outcome, Ok(false)).then_some(group);
+        if worker.group.is_none() {
+            worker.end_group()?;
+        }
         if let Err(fault) = outcome {
             if let Some(error) = fault.into_failure() {
                 return Err(error);

@@ -8,10 +8,12 @@ use crate::origin::{Origin, Site};
 use crate::row::{Input, Row};
 use crate::threads::{Active, threads_of};
 
+/// A lane that does not exist gives the caller's own value. With `marks_missing_lanes` that value is
+/// undefined, except past either end of a whole SIMD group.
 pub fn shuffle(
     result: &mut Row,
     step: usize,
-    (active, thread_count): (&Active, usize),
+    (active, thread_count, marks_missing_lanes): (&Active, usize, bool),
     kind: Shuffle,
     value: Input,
     amount: Input,
@@ -27,7 +29,13 @@ pub fn shuffle(
         let first = thread - lane;
         let exists = source_lane < SIMD_WIDTH && first + source_lane < thread_count;
         let source = if exists { first + source_lane } else { thread };
-        let (bits, origin) = if active.set().contains(source) {
+        let is_past_end = source_lane >= SIMD_WIDTH && matches!(kind, Shuffle::Down | Shuffle::Up);
+        let (bits, origin) = if marks_missing_lanes && !exists && !is_past_end {
+            (
+                value.get(source),
+                value.origin(source).or(Origin::at(Site::new(step, thread))),
+            )
+        } else if active.set().contains(source) {
             (value.get(source), value.origin(source))
         } else {
             (0, Origin::at(Site::new(step, thread)))

@@ -1,13 +1,15 @@
 //! The flat form of a kernel, which runs without recursion.
 
 use bedplate_metal_language::ir::{
-    Address, Atomic, BarrierScope, Kernel, MatrixAction, MemoryId, Operand, Operation, Position,
+    Address, Atomic, Barrier, Check, Kernel, MatrixAction, MemoryId, Operand, Operation, Position,
     Register, Scalar,
 };
 use bedplate_metal_language::operands::{
-    Operands, operands_of, operands_of_atomic, operands_of_matrix,
+    Operands, operands_of, operands_of_atomic, operands_of_check, operands_of_matrix,
 };
 use smallvec::{SmallVec, smallvec};
+
+use crate::strict::Usage;
 
 /// A kernel's steps. Their registers index a machine's rows, each of which may hold several
 /// registers in turn.
@@ -24,6 +26,8 @@ pub struct Bytecode {
     pub stored_to: Vec<bool>,
     /// Whether threads that leave the outermost construct have returned from the kernel.
     pub outermost_is_exit: bool,
+    /// `None` unless it is for the strict device.
+    pub strict: Option<Usage>,
 }
 
 /// Control flow keeps a stack of open constructs, each with the threads that wait for it to go on.
@@ -45,9 +49,12 @@ pub enum Step {
     },
     UndefMemory(MemoryId),
     Store(Address, Operand),
-    Barrier(BarrierScope),
+    Barrier(Barrier),
     Matrix(Box<MatrixAction>),
     Atomic(Box<Atomic>),
+    Check(Check),
+    /// Ends the body of a loop that no thread which gets here can leave.
+    Endless,
     /// Opens a branch, a loop or a block.
     Open {
         resume: usize,
@@ -78,6 +85,7 @@ impl Step {
             Self::Store(address, value) => smallvec![&mut address.index, value],
             Self::Matrix(action) => operands_of_matrix(action),
             Self::Atomic(atomic) => operands_of_atomic(atomic),
+            Self::Check(check) => operands_of_check(check),
             Self::Test(condition) => smallvec![condition],
             _ => smallvec![],
         }

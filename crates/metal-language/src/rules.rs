@@ -67,6 +67,32 @@ rules! {
     DivergentMatrix = "divergent-matrix",
 
     // Rules of a run that only the strict device has.
+    /// Two threadgroups touch the same bytes, and one of them writes.
+    RaceBetweenGroups = "race-between-groups",
+    /// The barrier between two accesses does not name their memory.
+    BarrierFlags = "barrier-flags",
+    /// Two accesses are ordered only if the lanes of a SIMD group run in lockstep.
+    Lockstep = "lockstep",
+    /// A race goes through two parameters whose memory overlaps.
+    AliasedRace = "aliased-race",
+    /// A plain access races with an atomic one.
+    AtomicRace = "atomic-race",
+    /// A vector that is not packed is not aligned to its size.
+    VectorAlignment = "vector-alignment",
+    /// An index leaves its row or member.
+    InnerBounds = "inner-bounds",
+    /// A value is used that was shuffled from a lane that is inactive or does not exist.
+    InactiveLane = "inactive-lane",
+    /// A value is used that was shuffled from a lane above 31.
+    InvalidLane = "invalid-lane",
+    /// Lanes of a SIMD group shuffle by different distances.
+    DivergentShuffle = "divergent-shuffle",
+    /// A short SIMD group does a matrix operation.
+    PartialSimdgroup = "partial-simdgroup",
+    /// A value is used that Apple's fast math gets wrong.
+    FastMath = "fast-math",
+    /// A loop repeats, and nothing that could end it changes in it.
+    EndlessLoop = "endless-loop",
 }
 
 impl Rule {

@@ -3,6 +3,7 @@
 mod faults;
 mod semantics;
 pub mod shortcuts;
+mod strict;
 
 use bedplate_base::error::{ErrorKind, Result};
 use bedplate_metal_language::{Binding, Launch, Source};

@@ -18,14 +18,17 @@ use bedplate_metal_language::operands::operands_of;
 
 use crate::origin;
 use crate::steps::{Bytecode, Step};
+use crate::strict::{Usage, is_endless};
 use layout::PURPOSE;
 
 /// Once this many results are remembered for reuse, they are forgotten.
 const MAX_COMPUTATIONS: usize = 14_000;
 
 /// Recurses as deep as the kernel nests.
-pub fn translate(mut kernel: Kernel) -> Result<Bytecode> {
-    kernel.drop_checks();
+pub fn translate(mut kernel: Kernel, is_strict: bool) -> Result<Bytecode> {
+    if !is_strict {
+        kernel.drop_checks();
+    }
     let body = mem::take(&mut kernel.body);
     let mut values = try_repeat(Value::default(), kernel.registers.len(), PURPOSE)?;
     for_each_write(&body, &mut |register| {
@@ -33,6 +36,7 @@ pub fn translate(mut kernel: Kernel) -> Result<Bytecode> {
     });
     let mut translator = Translator {
         kernel: &kernel,
+        is_strict,
         values,
         scopes: vec![Scope::new(Construct::Other)],
         computed: HashMap::new(),
@@ -59,6 +63,9 @@ pub fn translate(mut kernel: Kernel) -> Result<Bytecode> {
     layout::link(&mut steps);
     let cell_bytes = layout::cell_bytes(&steps, &kernel)?;
     let stored_to = layout::stored_to(&steps, &kernel)?;
+    let strict = is_strict
+        .then(|| Usage::of(&mut steps, &kernel))
+        .transpose()?;
     let row_count = layout::assign_rows(&mut steps, kernel.registers.len())?;
     Ok(Bytecode {
         kernel,
@@ -68,10 +75,11 @@ pub fn translate(mut kernel: Kernel) -> Result<Bytecode> {
         cell_bytes,
         stored_to,
         outermost_is_exit,
+        strict,
     })
 }
 
-fn for_each_write(statements: &[Statement], visit: &mut impl FnMut(Register)) {
+pub fn for_each_write(statements: &[Statement], visit: &mut impl FnMut(Register)) {
     for statement in statements {
         match &statement.action {
             Action::Assign(register, _) => visit(*register),
@@ -153,6 +161,7 @@ impl Scope {
 
 struct Translator<'a> {
     kernel: &'a Kernel,
+    is_strict: bool,
     values: Vec<Value>,
     /// The kernel's own, then one for each open construct.
     scopes: Vec<Scope>,
@@ -199,8 +208,8 @@ impl Translator<'_> {
             }
             Action::UndefMemory(memory) => Step::UndefMemory(*memory),
             Action::Store(address, value) => Step::Store(*address, *value),
-            Action::Barrier(barrier) => Step::Barrier(barrier.scope),
-            Action::Check(_) => return Ok(()),
+            Action::Barrier(barrier) => Step::Barrier(*barrier),
+            Action::Check(check) => Step::Check(*check),
             Action::Matrix(action) => {
                 ensure_room(size_of_val(&**action), PURPOSE)?;
                 Step::Matrix(action.clone())
@@ -256,6 +265,9 @@ impl Translator<'_> {
                 self.statements(head)?;
                 self.push(Step::Test(*condition), position)?;
                 self.statements(body)?;
+                if self.is_strict && is_endless(self.kernel, statement) {
+                    self.push(Step::Endless, position)?;
+                }
                 self.push(Step::Repeat { start: 0 }, position)?;
             }
             Action::Block { body, .. } => self.statements(body)?,

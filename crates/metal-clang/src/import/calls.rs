@@ -153,11 +153,13 @@ impl<'a> Importer<'a> {
         let is_signed = ty.starts_with('i');
         let scalar = self.scalar_type(&operands.first().ok_or_else(malformed)?.ty, is_signed)?;
         if let (Some(kind), [value, amount]) = (find(&SHUFFLES, name), operands) {
-            let shuffle = Operation::Shuffle(
-                kind,
-                self.scalar(value, scalar)?,
-                self.scalar(amount, Scalar::U32)?,
-            );
+            let amount = match (kind, self.scalar(amount, Scalar::U32)?) {
+                (Shuffle::Lane, lane @ (Operand::Register(_) | Operand::Constant(_, 32..))) => {
+                    self.compute(Scalar::U32, Operation::Lane(lane))
+                }
+                (_, amount) => amount,
+            };
+            let shuffle = Operation::Shuffle(kind, self.scalar(value, scalar)?, amount);
             return Ok(self.compute(scalar, shuffle));
         }
         let operands = operands.iter().map(|operand| self.scalar(operand, scalar));

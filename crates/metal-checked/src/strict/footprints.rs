@@ -1,0 +1,94 @@
+//! Tells whether threadgroups that ran in parallel touched the same cells, and undoes their writes.
+//!
+//! If none did, each behaved as it would alone, so the reports do not depend on timing. Otherwise
+//! the launch starts again, one group after another, under `group_races`.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use bedplate_base::error::Result;
+use bedplate_base::fork::lock;
+use bedplate_base::memory::{try_collect, try_grow, try_repeat};
+
+use super::PURPOSE;
+use super::order::Kind;
+use super::pages::{Marks, PAGE_CELLS, Page};
+use super::regions::Region;
+
+const CHUNK_PAGES: usize = 512;
+
+/// What all the groups that have ended did to one region.
+pub struct Footprints(Vec<Mutex<Chunk>>);
+
+/// Each list is empty until it is needed.
+#[derive(Default)]
+struct Chunk {
+    marks: Vec<Marks>,
+    /// The writable bytes from before the launch.
+    saved: Vec<u8>,
+}
+
+fn chunk_bytes(region: &Region) -> usize {
+    (CHUNK_PAGES * PAGE_CELLS) << region.shift
+}
+
+impl Footprints {
+    pub fn new(region: &Region) -> Result<Self> {
+        let chunks = (0..region.length.div_ceil(chunk_bytes(region))).map(|_| Ok(Mutex::default()));
+        try_collect(chunks, PURPOSE).map(Self)
+    }
+
+    /// Call it before any write to `page`. `last_chunk` is the caller's memory of the last call.
+    #[inline]
+    pub fn save(&self, region: &Region, page: usize, last_chunk: &mut Option<usize>) -> Result<()> {
+        let number = page / CHUNK_PAGES;
+        if last_chunk.replace(number) == Some(number) {
+            return Ok(());
+        }
+        let (saved, size) = (&mut lock(&self.0[number]).saved, chunk_bytes(region));
+        if saved.is_empty() {
+            let parts = || region.writable_bytes(number * size, (number + 1) * size);
+            try_grow(saved, parts().map(<[_]>::len).sum(), PURPOSE)?;
+            parts().for_each(|part| {
+                saved.extend(part.iter().map(|byte| byte.load(Ordering::Relaxed)))
+            });
+        }
+        Ok(())
+    }
+
+    /// Puts back what was saved. No group may be running.
+    pub fn restore(&self, region: &Region) {
+        let size = chunk_bytes(region);
+        for (number, chunk) in self.0.iter().enumerate() {
+            let bytes = region
+                .writable_bytes(number * size, (number + 1) * size)
+                .flatten();
+            for (byte, saved) in bytes.zip(&lock(chunk).saved) {
+                byte.store(*saved, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// Adds one group's pages, and says whether another group's accesses conflict with them.
+    pub fn add(&self, pages: &[Page]) -> Result<bool> {
+        let mut overlap = 0;
+        for run in pages.chunk_by(|a, b| a.number / CHUNK_PAGES == b.number / CHUNK_PAGES) {
+            let all = &mut lock(&self.0[run[0].number / CHUNK_PAGES]).marks;
+            if all.is_empty() {
+                *all = try_repeat(Marks::default(), CHUNK_PAGES, PURPOSE)?;
+            }
+            for page in run {
+                let others = &mut all[page.number % CHUNK_PAGES];
+                for own in Kind::ALL {
+                    let conflicting = Kind::ALL
+                        .into_iter()
+                        .filter(|other| own.conflicts_with(*other));
+                    let cells = conflicting.fold(0, |cells, other| cells | others[other as usize]);
+                    overlap |= cells & page.marks[own as usize];
+                }
+                (0..others.len()).for_each(|kind| others[kind] |= page.marks[kind]);
+            }
+        }
+        Ok(overlap != 0)
+    }
+}

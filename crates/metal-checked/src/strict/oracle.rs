@@ -1,0 +1,236 @@
+//! Compares the detector with a search that remembers every access, on random runs.
+
+use std::sync::atomic::AtomicU8;
+
+use bedplate_metal_language::ir::{Barrier, BarrierScope, MemoryFlags, MemoryId, Operand, Scalar};
+use rand_mt::Mt;
+
+use super::detector::{Sweep, Touch};
+use super::regions::{Parameter, written_regions};
+use super::{Detector, Group, Kind, LaunchRaces};
+use crate::access::{Access, Accesses};
+use crate::origin::Site;
+use crate::row::Input;
+use crate::threads::ThreadSet;
+
+/// Two whole SIMD groups and a short one, of which few threads access memory.
+const THREADS: usize = 70;
+const BUSY: [usize; 8] = [0, 1, 2, 3, 32, 33, 64, 65];
+/// Memories 0 and 1 are buffers that overlap, and 2 is a threadgroup array.
+const STARTS: [usize; 3] = [0, 62, 1000];
+
+#[derive(Clone, Copy)]
+enum Step {
+    Barrier(Barrier, ThreadSet),
+    Access(Sweep, Touch),
+}
+
+/// An access, with the threads that are ordered after it.
+struct Past {
+    group: u32,
+    kind: Kind,
+    start: usize,
+    end: usize,
+    informed: ThreadSet,
+}
+
+/// The index of the first step that races with an earlier one.
+fn first_race(groups: &[Vec<Step>]) -> Option<usize> {
+    let mut past = Vec::<Past>::new();
+    let steps = (0..)
+        .zip(groups)
+        .flat_map(|(group, steps)| steps.iter().map(move |step| (group, *step)));
+    for (index, (group, step)) in steps.enumerate() {
+        match step {
+            Step::Barrier(Barrier { scope, flags }, arriving) => {
+                let flags = flags.unwrap();
+                for access in past.iter_mut().filter(|access| access.group == group) {
+                    let is_named = if access.start < STARTS[2] {
+                        flags.device
+                    } else {
+                        flags.threadgroup
+                    };
+                    if !is_named && access.kind.writes() {
+                        continue;
+                    }
+                    for (simd_group, lanes) in arriving.simd_groups() {
+                        if scope == BarrierScope::Threadgroup
+                            || access.informed.0[simd_group] & lanes != 0
+                        {
+                            access.informed.0[simd_group] |= lanes;
+                        }
+                    }
+                }
+            }
+            Step::Access(
+                Sweep {
+                    kind, memory, size, ..
+                },
+                Touch { thread, offset, .. },
+            ) => {
+                let memory = memory.0 as usize;
+                let (start, end) = (STARTS[memory] + offset, STARTS[memory] + offset + size);
+                let races = |other: &Past| {
+                    let is_ordered = if other.group == group {
+                        other.informed.contains(thread)
+                    } else {
+                        memory == 2
+                    };
+                    other.start < end
+                        && start < other.end
+                        && other.kind.conflicts_with(kind)
+                        && !is_ordered
+                };
+                if past.iter().any(races) {
+                    return Some(index);
+                }
+                let mut informed = ThreadSet::default();
+                informed.insert(thread);
+                past.push(Past {
+                    group,
+                    kind,
+                    start,
+                    end,
+                    informed,
+                });
+            }
+        }
+    }
+    None
+}
+
+/// The same by the detector, and whether it saw groups overlap.
+fn detect(groups: &[Vec<Step>], is_serial: bool) -> (Option<usize>, bool) {
+    let bytes: Vec<_> = (0..80).map(|_| AtomicU8::new(0)).collect();
+    let parameters = [0, 1].map(|memory| Parameter {
+        memory,
+        bytes: &bytes[STARTS[memory]..],
+        cell_bytes: 2,
+        is_read: true,
+        is_written: true,
+    });
+    let launch =
+        LaunchRaces::new(written_regions(parameters.into_iter()), false, is_serial).unwrap();
+    let mut detector = Detector::new(&launch, 3).unwrap();
+    detector.add_array(2, 8, 2).unwrap();
+    let mut verdicts = Vec::new();
+    for steps in groups {
+        detector.start_group(Group::default()).unwrap();
+        for &step in steps {
+            detector.found.clear();
+            match step {
+                Step::Barrier(barrier, arriving) => {
+                    detector.barrier(barrier, &arriving, &ThreadSet::first(THREADS))
+                }
+                Step::Access(
+                    Sweep {
+                        step,
+                        memory,
+                        kind,
+                        size,
+                    },
+                    Touch {
+                        thread,
+                        offset,
+                        bits,
+                    },
+                ) => {
+                    let access = Access {
+                        memory,
+                        offset,
+                        size,
+                        site: Site::new(step, thread),
+                    };
+                    let value = Input::of(Operand::Constant(Scalar::U32, bits), &[]);
+                    detector
+                        .sweep(kind, &Accesses::one(access, &[thread]), Some(value))
+                        .unwrap();
+                }
+            }
+            verdicts.push(!detector.found.is_empty());
+        }
+        detector.end_group().unwrap();
+    }
+    (
+        verdicts.iter().position(|races| *races),
+        launch.has_overlap(),
+    )
+}
+
+fn random_step(random: &mut Mt, step: usize, busy: &[usize]) -> Step {
+    let mut below = |limit: usize| random.next_u32() as usize % limit;
+    if below(3) == 0 {
+        let (mut arriving, extent) = (ThreadSet::first(THREADS), below(12));
+        if extent > 1 {
+            arriving = ThreadSet::default();
+            busy.iter()
+                .filter(|_| below(3) > 0)
+                .for_each(|&thread| arriving.insert(thread));
+        }
+        let scope = if extent == 0 {
+            BarrierScope::Threadgroup
+        } else {
+            BarrierScope::SimdGroup
+        };
+        let flags = Some(MemoryFlags {
+            device: below(4) > 0,
+            threadgroup: below(4) > 0,
+        });
+        return Step::Barrier(Barrier { scope, flags }, arriving);
+    }
+    let kind = [Kind::Write, Kind::AtomicRead, Kind::AtomicWrite].get(below(8));
+    let (kind, memory, size) = (kind.copied().unwrap_or_default(), below(3), 2 << below(2));
+    let offset = below(2) * size + if memory == 0 { 60 } else { 0 };
+    // No two writes have the same value in any cell.
+    let bits = step as u64 * 0x1_0001;
+    let thread = busy[below(busy.len())];
+    let memory = MemoryId(memory as u32);
+    Step::Access(
+        Sweep {
+            step,
+            memory,
+            kind,
+            size,
+        },
+        Touch {
+            thread,
+            offset,
+            bits,
+        },
+    )
+}
+
+#[test]
+fn the_first_race_is_the_one_that_a_full_search_finds() {
+    let (mut random, mut racy) = (Mt::new(11), 0);
+    for run in 0..90 {
+        // Each step that would race is tried, and then left out, so that histories grow long.
+        let mut groups = Vec::new();
+        for step in 1..60 {
+            if step == 1 || (step == 40 && run % 2 == 0) {
+                groups.push(Vec::new());
+            }
+            let last = groups.len() - 1;
+            groups[last].push(random_step(&mut random, step, &BUSY[..[3, 4, 8][run % 3]]));
+            let expected = first_race(&groups);
+            if expected.is_some() || step == 59 {
+                assert_eq!(
+                    detect(&groups, true),
+                    (expected, false),
+                    "run {run}, step {step}"
+                );
+                let (found, has_overlap) = detect(&groups, false);
+                assert_eq!(
+                    found.is_some() || has_overlap,
+                    expected.is_some(),
+                    "run {run}, step {step}"
+                );
+            }
+            if expected.is_some() {
+                racy += 1;
+                groups[last].pop();
+            }
+        }
+    }
+    assert!((500..3000).contains(&racy), "{racy}");
+}
