@@ -102,3 +102,18 @@ def test_ggmls_matvec_is_seen_to_read_past_13_rows_of_weights():
     kernel(arguments, np.zeros((16, 288), "u1"), vector, out, **grid)
     with pytest.raises(RuntimeError, match=r"out-of-bounds read .*`src0`"):
         kernel(arguments, np.zeros((13, 288), "u1"), vector, out, **grid)
+
+
+@pytest.mark.parametrize("device", ["checked", pytest.param("native", marks=pytest.mark.full)])
+def test_lanes_read_a_vector_before_any_writes_it_as_tvm_assumes(device):
+    source = f"""{HEADER}
+        kernel void k(device int* out, uint t [[thread_position_in_grid]]) {{
+            threadgroup int4 sums[33];
+            sums[t + 1] = t + 1, sums[0] = 0;
+            threadgroup_barrier(mem_flags::mem_threadgroup);
+            sums[t + 1] = sums[t + 1] + sums[t];
+            out[t] = sums[t + 1].w;
+        }}"""
+    out = np.zeros(32, "i4")
+    metal.Library(source, device=device).kernel("k")(out, threads=32, group_size=32)
+    assert out.tolist() == [2 * t + 1 for t in range(32)]

@@ -112,6 +112,10 @@ impl<'a> Editor<'a> {
             }
             values.push(value);
         }
+        if target.is_shared && (2..=4).contains(&pieces.len()) {
+            self.require(format!("declare void @metal.assign_vector(ptr) {KEPT}"));
+            self.write(format_args!("call void @metal.assign_vector(ptr {})", to.0));
+        }
         for ((piece, ty), value) in pieces.iter().zip(&types).zip(values) {
             let place = at(self, to, piece.offset);
             self.write(format_args!("store {ty} {value}, {place}"));

@@ -2,8 +2,8 @@
 
 use bedplate_base::error::Result;
 use bedplate_metal_language::ir::{
-    Action, Address, Atomic, AtomicOperation, Binary, MatrixAction, Memory, MemoryId, Operand,
-    Operation, Scalar, Space,
+    Action, Address, Atomic, AtomicOperation, Barrier, BarrierScope, Binary, MatrixAction, Memory,
+    MemoryId, Operand, Operation, Scalar, Space,
 };
 
 use super::context::malformed;
@@ -13,6 +13,9 @@ use crate::llvm::{Instruction, Type, Typed};
 
 /// A longer copy is a loop.
 const MAX_UNROLLED_COPIES: u64 = 64;
+
+/// Bounds a search, for source that is all on one line.
+const MAX_STATEMENTS_OF_A_LINE: usize = 1024;
 
 /// A pointer, and the memories that it may point into.
 pub struct Place {
@@ -189,6 +192,24 @@ impl<'a> Importer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Comes before a vector's stores. If its line has read the same threadgroup array, all lanes
+    /// read before any writes, as on a GPU. TVM's prefix sums rely on that.
+    pub(super) fn keep_lanes_in_step(&mut self, to: &Typed<'a>) {
+        let mut arrays = self.points_to.targets(&to.value);
+        arrays
+            .retain(|&array| matches!(self.kernel.memory(array).space, Space::Threadgroup { .. }));
+        let earlier = self.out.iter().rev().take(MAX_STATEMENTS_OF_A_LINE);
+        let reads_it = earlier.take_while(|each| each.position == self.position).any(|each| {
+            matches!(each.action, Action::Assign(_, Operation::Load(read)) if arrays.contains(&read.memory))
+        });
+        if reads_it {
+            self.emit(Action::Barrier(Barrier {
+                scope: BarrierScope::SimdGroup,
+                flags: None,
+            }));
+        }
     }
 
     fn stored_type(&self, ty: &Type) -> Result<Scalar> {

@@ -37,6 +37,10 @@ impl<'a> Importer<'a> {
         } = instruction;
         let scalar = |operand| vec![Part::Scalar(operand)];
         Ok(match (*opcode, &instruction.operands[..]) {
+            ("call", [to]) if *detail == "@metal.assign_vector" => {
+                self.keep_lanes_in_step(to);
+                Vec::new()
+            }
             ("call", _) => self.call(instruction)?,
             ("alloca", _) => return self.refuse("an array's length must be a constant"),
             // Each device does a group's accesses in order, and its atomics sequentially consistently.
