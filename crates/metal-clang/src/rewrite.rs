@@ -12,6 +12,7 @@ use crate::files::Line;
 use crate::methods;
 use crate::outline::Outline;
 use crate::selections::Operands;
+use crate::strings;
 use crate::swizzles::{self, components};
 use crate::tokens::{Span, Tokens};
 use crate::words::is_space;
@@ -84,6 +85,9 @@ impl Rewrite {
                     .spellings
                     .insert(bound - 1, format!("(*{})", tokens.before(bound)).into());
                 rewrite.gaps.insert(bound, tokens.after(bound));
+            }
+            if let Some(around) = strings::as_pointer(tokens, index, &open) {
+                rewrite.wrap(tokens, around, "(__constant char*)");
             }
             let spelling = match word {
                 "[" if tokens.opens_attributes(index) => {

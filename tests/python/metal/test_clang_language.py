@@ -162,6 +162,25 @@ def test_a_struct_with_padding_is_stored_and_a_write_never_goes_astray():
 
 
 @pytest.mark.full
+def test_strings_are_constant_and_an_inactive_lane_gives_the_filling():
+    """PyTorch's headers need both, inside a namespace of their own that is called `metal`."""
+    source = """
+        namespace own::metal {
+        int second(constant char* a, constant char* b) { return static_cast<int>(a[1] + b[1]); }
+        }
+        [[deprecated("old")]] int unused();
+        kernel void named(device int* out) {
+            static_assert(sizeof("abc") == 4, "it has a terminator");
+            constant char* text = "xy";
+            out[0] = own::metal::second("a" "b", __func__), out[1] = text[1];
+            out[2] = metal::simd_shuffle_and_fill_down(5, 7, 1);
+        }"""
+    out = np.zeros(3, "i4")
+    metal.Library(source, "checked").kernel("named")(out, threads=1, group_size=1)
+    assert out.tolist() == [ord("b") + ord("a"), ord("y"), 7]
+
+
+@pytest.mark.full
 def test_a_very_long_kernel_is_refused():
     exits = "".join(f"if (x[{n}]) return; x[{n}] = 1;" for n in range(5000))
     with pytest.raises(ValueError, match="2000 branches in a row"):

@@ -57,9 +57,12 @@ __INLINE uint __ballot(bool vote) { return __reduce_or(uint(vote) << __lane()); 
 // The lane n places on from this one, around a group of `size` lanes.
 __INLINE uint __around(uint n, uint size) { return (__lane() & -size) | ((__lane() + n) & (size - 1)); }
 
+// An inactive lane gives the caller's own filling. PyTorch's sum of `long` relies on that.
 template <class T> __INLINE T __shuffle_and_fill(T value, T filling, int n, uint size) {
-  T own = __shuffle(value, __around(n, size)), filled = __shuffle(filling, __around(n, size));
-  return (__lane() & (size - 1)) + n < size ? own : filled;
+  bool is_active = __ballot(true) >> __around(n, size) & 1;
+  uint source = is_active ? __around(n, size) : __lane();
+  T own = __shuffle(value, source), filled = __shuffle(filling, source);
+  return is_active && (__lane() & (size - 1)) + n < size ? own : filled;
 }
 
 // Folds the values of the active lanes before `end` in a group of `Size` lanes, lowest first.
