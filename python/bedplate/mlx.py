@@ -1,12 +1,11 @@
 """``mx.fast.metal_kernel`` on a CPU, for MLX's Linux package."""
 
-import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import mlx.core as mx
 import numpy as np
@@ -19,25 +18,6 @@ __all__ = ["install"]
 
 _UTILITIES = "mlx/backend/metal/kernels/utils.h"
 """MLX puts this before every kernel. Its package has the file."""
-
-_BFLOAT_FUNCTIONS = "mlx/backend/metal/kernels/bf16_math.h"
-"""A part of those utilities, which calls Apple's builtins by their private names."""
-
-_PRELUDE = f"""\
-#define __metal_get_simdgroup_size(type) ushort(32)
-#define __metal_simd_xor(x) as_type<float>(::metal::simd_xor(as_type<uint>(x)))
-#define __FIFTH(a, b, c, d, e, ...) e
-#define __CALL1(f, x, mode) ::metal::f(x)
-#define __CALL2(f, x, y, mode) ::metal::f(x, y)
-#define __CALL3(f, x, y, z, mode) ::metal::f(x, y, z)
-#define __WITHOUT_MODE(f, ...) __FIFTH(__VA_ARGS__, __CALL3, __CALL2, __CALL1, 0)(f, __VA_ARGS__)
-// With no version, MLX declares a log that discards its messages.
-#pragma push_macro("__METAL_VERSION__")
-#undef __METAL_VERSION__
-#include "mlx/backend/metal/kernels/logging.h"
-#pragma pop_macro("__METAL_VERSION__")
-#include "{_UTILITIES}"
-"""
 
 _MIN_DEVICE_ELEMENTS = 8
 """MLX puts a smaller input in the ``constant`` address space."""
@@ -71,8 +51,15 @@ _VECTOR_ATTRIBUTES = (
 )
 
 
-def install(device: str = "auto") -> None:
-    """Replace ``mx.fast.metal_kernel``. Kernels that are made from now on run on ``device``."""
+_REAL_GPU = mx.gpu, mx.metal.is_available
+
+
+def install(device: str = "auto", *, as_gpu: bool = True) -> None:
+    """Replace ``mx.fast.metal_kernel``. Kernels that are made from now on run on ``device``.
+
+    With ``as_gpu``, code that asks for a Metal GPU is told that the CPU is one. ``mx.compile``
+    is turned off, since a kernel here needs the values of its inputs at once.
+    """
     chosen = find_device(device).name
 
     def metal_kernel(
@@ -90,6 +77,8 @@ def install(device: str = "auto") -> None:
         return _Kernel(*names, source, header, ensure_row_contiguous, atomic_outputs, chosen)
 
     mx.fast.metal_kernel = metal_kernel
+    mx.gpu, mx.metal.is_available = (mx.cpu, lambda: True) if as_gpu else _REAL_GPU
+    mx.disable_compile()
 
 
 @dataclass(eq=False)
@@ -148,7 +137,19 @@ class _Kernel:
         sizes = [max(1, min(pair)) for pair in zip(grid, threadgroup, strict=True)]
         kernel = library.kernel(self._function_name)
         kernel(*(value for _, value in bound), threads=grid, group_size=sizes)
-        return [_from_numpy(*each) for each in zip(outputs, output_dtypes, strict=True)]
+        results = [_from_numpy(*each) for each in zip(outputs, output_dtypes, strict=True)]
+        return self._depending_on(arrays, results)
+
+    def _depending_on(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        """Otherwise MLX would take the results for constants, and give a gradient of zero."""
+
+        def refuse(*_: object) -> NoReturn:
+            raise ValueError(f"{self.name} has no derivative; give it one with mx.custom_function")
+
+        function = mx.custom_function(lambda *_: results)
+        function.vjp(refuse)
+        function.jvp(refuse)
+        return list(function(*inputs))
 
     @property
     def _function_name(self) -> str:
@@ -184,22 +185,8 @@ class _Kernel:
             before = f"template <{', '.join(kinds)}>\n"
             after = f'template [[host_name("{function}")]] kernel decltype({instance}) {instance};'
         signature = f"{before}kernel void {function}({', '.join(parameters)})"
-        return f"{_prelude()}{self.header}\n{signature} {{\n{self.source}\n}}\n{after}\n"
-
-
-@functools.cache
-def _prelude() -> str:
-    """MLX's utilities, after a macro for each of Apple's builtins that they call."""
-    text = (_include_folder() / _BFLOAT_FUNCTIONS).read_text(encoding="utf-8")
-    lines = []
-    for name in sorted(set(re.findall(r"\b__metal_(?!get_|simd_xor)(\w+)", text))):
-        if name.startswith("simd_") or name in ("fma", "nextafter"):
-            lines.append(f"#define __metal_{name} ::metal::{name}")
-        elif name == "frexp":
-            lines.append("#define __metal_frexp(x, exponent) ::metal::frexp(x, *(exponent))")
-        else:  # The last argument chooses fast or precise math.
-            lines.append(f"#define __metal_{name}(...) __WITHOUT_MODE({name}, __VA_ARGS__)")
-    return "\n".join([*lines, _PRELUDE])
+        prelude = f'#include "{_UTILITIES}"\n{self.header}'
+        return f"{prelude}\n{signature} {{\n{self.source}\n}}\n{after}\n"
 
 
 def _include_folder() -> Path:
