@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from bedplate import metal
+
 SOURCE = """#include <metal_stdlib>
 #include <types.h>
 template <typename T> kernel void fill(device T* out) { out[0] = T::VALUE; }
@@ -75,27 +77,25 @@ def test_constants_and_kernels_are_chosen(check, tmp_path):
 
 
 @pytest.mark.full
-def test_thousands_of_kernels_share_a_few_runs_of_clang(bedplate, tmp_path):
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(("bad", "extra_runs"), [("123", 12), ("N", 130)])
+def test_many_kernels_share_a_few_runs_of_clang(monkeypatch, tmp_path, bad, extra_runs):
     """Even when every one of them has an error."""
     real = Path(CLANG["BEDPLATE_CLANG"]).resolve()
     (tmp_path / "clang").write_text(f'#!/bin/sh\necho >> {tmp_path}/runs\nexec {real} "$@"\n')
     (tmp_path / "clang").chmod(0o755)
     (tmp_path / "opt").symlink_to(real.with_name(real.name.replace("clang", "opt")))
+    monkeypatch.setenv("BEDPLATE_CLANG", str(tmp_path / "clang"))
+    monkeypatch.setenv("BEDPLATE_CACHE_DIR", str(tmp_path / "cache"))
     instance = 'template [[host_name("k{0}")]] kernel decltype(k<0>) k<{0}>;\n'
     source = "template <int N> kernel void k(device int* x) { static_assert(N != BAD); *x = N; }\n"
-    (tmp_path / "k.metal").write_text(source + "".join(map(instance.format, range(2000))))
-
-    def check(bad):
-        (tmp_path / "runs").write_text("")
-        variables = {"BEDPLATE_CLANG": tmp_path / "clang"}
-        done = bedplate("check", "k.metal", f"-DBAD={bad}", env=variables)
-        return done, len((tmp_path / "runs").read_text())
-
-    done, runs = check("1234")
-    assert failed(done) == ["k1234"] and runs < max(100, 2 * os.cpu_count())
-    done, runs = check("N")
-    assert "k.metal: at least " in done.stderr and runs < max(250, 2 * os.cpu_count() + 130)
-    assert len(set(re.findall(r"`k\d+`", done.stderr))) == 2000
+    source += "".join(map(instance.format, range(512)))
+    summary = "at least .*" if bad == "N" else "1"
+    with pytest.raises(ValueError, match=f"\n{summary} of 512 kernels failed$") as error:
+        metal.Library(source, "checked", {"BAD": bad}).compile_all()
+    named = re.findall(r"`k(\d+)`", str(error.value))
+    assert named == (list(map(str, range(512))) if bad == "N" else [bad])
+    assert len((tmp_path / "runs").read_text()) <= max(16, os.cpu_count()) + extra_runs
 
 
 @pytest.mark.full

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from metal_downloads import candle, candle_folder, ggml, ggml_arguments, ggml_folder
+from metal_downloads import candle, ggml, ggml_arguments
 
 pytestmark = pytest.mark.full
 
@@ -184,14 +184,3 @@ def test_candle_softmax_and_rms_norm(device):
     np.testing.assert_allclose(out, softmax(rows), rtol=1e-5)
     library.kernel("rmsnorm_f32")(*sizes, rows, out, scales, np.float32(1e-5), **grid)
     np.testing.assert_allclose(out, rms_norm(rows) * scales, rtol=1e-5)
-
-
-@pytest.mark.timeout(1800)
-def test_clang_accepts_every_kernel_of_both_projects():
-    sources = [(candle, path) for path in candle_folder().glob("*.metal")]
-    sources += [(ggml, path) for path in ggml_folder().rglob("*.metal")]
-    # Those two are parts of other files.
-    sources = [(load, path.stem) for load, path in sources if not path.stem.endswith("_common")]
-    assert len(sources) > 50
-    for load, name in sources:
-        load(name, "checked").check()

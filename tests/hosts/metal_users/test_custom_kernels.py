@@ -12,11 +12,6 @@ EXP = """
 """
 
 
-@pytest.fixture(autouse=True)
-def own_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("BEDPLATE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
 def like(x, threads=None):
     sizes = {"grid": (threads or x.size, 1, 1), "threadgroup": (32, 1, 1)}
     return {"output_shapes": [x.shape], "output_dtypes": [x.dtype], **sizes}
@@ -57,6 +52,15 @@ def test_a_custom_function_has_its_gradient():
     square.vjp(lambda x, cotangent, _: times(inputs=[2 * x, cotangent], **like(x))[0])
     x = mx.arange(10, dtype=mx.float32)
     assert mx.array_equal(mx.grad(lambda x: square(x).sum())(x), 2 * x)
+    assert mx.array_equal(mx.compile(square)(x), x * x)
+    with pytest.raises(ValueError, match="times has no derivative"):
+        mx.grad(lambda x: times(inputs=[x, x], **like(x))[0].sum())(x)
+
+
+def test_the_cpu_poses_as_a_gpu_unless_told_not_to():
+    for as_gpu in (True, False):
+        bedplate.mlx.install("checked", as_gpu=as_gpu)
+        assert (mx.default_device() == mx.gpu) == mx.metal.is_available() == as_gpu
 
 
 def test_a_fault_quotes_its_line_of_the_body():
