@@ -129,12 +129,10 @@ impl Source {
         self.check_types(&kernels.collect::<Vec<_>>(), "")
     }
 
-    /// What Apple's compiler would refuse in the kernel `name`, or in any kernel. That includes
-    /// the declarations that kernels share. A kernel that is refused by name gives an error if it
-    /// is the one asked for, and is otherwise left out.
-    pub fn findings(&self, name: Option<&str>) -> Result<Vec<Finding>> {
-        let kernel = name.map(|name| self.number_of(name)).transpose()?;
-        self.verdicts.findings(&self.unit, &self.toolchain, kernel)
+    /// What Apple's compiler would refuse in one kernel, or in the declarations that kernels share.
+    pub fn findings(&self, name: &str) -> Result<Vec<Finding>> {
+        let number = self.number_of(name)?;
+        self.verdicts.findings(&self.unit, &self.toolchain, number)
     }
 
     /// The optimised LLVM IR of one of the outline's functions.

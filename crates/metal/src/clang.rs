@@ -42,7 +42,7 @@ impl ClangSource {
             return Ok(());
         };
         let (source, kernel) = (Arc::clone(self), name.to_owned());
-        let findings = blocking::run(move || source.0.findings(Some(&kernel)))
+        let findings = blocking::run(move || source.0.findings(&kernel))
             .map_err(|error| error.about(format_args!("kernel `{name}`")))?;
         KernelPolicy::new(Arc::clone(policy), name, self.clone()).judge_source(findings)
     }

@@ -3,7 +3,7 @@
 use bedplate_base::error::{Result, bail};
 use bedplate_metal_language::Rule;
 
-use super::Fault;
+use super::fault::Fault;
 use crate::diagnostics::{self, Diagnostic};
 
 /// Words of an error that has a rule of its own.

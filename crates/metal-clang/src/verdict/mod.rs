@@ -2,10 +2,12 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `fault` | a broken rule, and its form in the cache |
 //! | `spelling` | rules that the tokens decide |
 //! | `messages` | rules that clang reports |
 //! | `tree`, `types` | clang's syntax tree, and the rules that need it |
 
+mod fault;
 mod messages;
 mod spelling;
 mod tree;
@@ -22,6 +24,7 @@ use crate::entry::Unit;
 use crate::files::Line;
 use crate::outline::{Form, Function, Outline};
 use crate::toolchain::Toolchain;
+use fault::{Fault, loaded, stored};
 use tree::Tree;
 
 /// The tree of one large kernel prints as several megabytes.
@@ -35,14 +38,6 @@ const RULES: [&str; 4] = [
     include_str!("../diagnostics.rs"),
 ];
 
-/// A broken rule.
-#[derive(Clone, PartialEq, Eq)]
-struct Fault {
-    line: Line,
-    rule: Rule,
-    message: String,
-}
-
 /// The findings of one source.
 #[derive(Default)]
 pub struct Verdicts {
@@ -50,12 +45,12 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    /// Those of one of the outline's functions, or of all kernels, in the order of the source.
+    /// Those of one of the outline's functions, in the order of the source.
     pub fn findings(
         &self,
         unit: &Unit,
         toolchain: &Toolchain,
-        kernel: Option<usize>,
+        number: usize,
     ) -> Result<Vec<Finding>> {
         let Unit {
             tokens, outline, ..
@@ -64,11 +59,9 @@ impl Verdicts {
             .spelling
             .get_or_init(|| spelling::faults(tokens, outline))
             .clone();
-        for mut run in runs(outline, kernel) {
-            // Compiling a kernel that is refused by name says so.
-            run.retain(|&number| unit.call(&outline.functions[number]).is_ok());
-            faults.extend(from_clang(unit, toolchain, &run)?);
-        }
+        let kernel = &outline.functions[number];
+        unit.call(kernel)?;
+        faults.extend(from_clang(unit, toolchain, &checked_with(unit, number))?);
         let order = |fault: &Fault| {
             (
                 fault.line.file,
@@ -83,11 +76,7 @@ impl Verdicts {
                 .then_with(|| a.message.cmp(&b.message))
         });
         faults.dedup();
-        if let Some(number) = kernel {
-            let kernel = &outline.functions[number];
-            unit.call(kernel)?;
-            faults.retain(|fault| !is_of_another(unit, kernel, fault.line));
-        }
+        faults.retain(|fault| !is_of_another(unit, kernel, fault.line));
         let finding = |Fault {
                            line,
                            rule,
@@ -104,22 +93,24 @@ impl Verdicts {
     }
 }
 
-/// The kernels that clang checks together, in each run that `kernel`, or all, need.
-fn runs(outline: &Outline, kernel: Option<usize>) -> Vec<Vec<usize>> {
-    let all: Vec<_> = outline.entries.iter().map(|entry| entry.1).collect();
-    let mut runs = all.chunks(MAX_KERNELS_IN_A_RUN).map(Vec::from);
-    let is_instance = |number: usize| outline.functions[number].form == Form::Instantiation;
-    match kernel {
-        None if all.is_empty() => vec![all],
-        None => runs.collect(),
-        // The instances of a template share their lines, so their faults could not be told apart.
-        Some(number) if is_instance(number) => vec![vec![number]],
-        // Its neighbours will then find the same run in the cache.
-        Some(number) => {
-            let run = runs.find(|run| run.contains(&number)).unwrap_or_default();
-            vec![run.into_iter().filter(|&each| !is_instance(each)).collect()]
-        }
+/// The kernels that clang checks in one run with `number`, so that they find it in the cache.
+fn checked_with(unit: &Unit, number: usize) -> Vec<usize> {
+    let Outline {
+        entries, functions, ..
+    } = &unit.outline;
+    // The instances of a template share their lines, so their faults could not be told apart.
+    let is_instance = |number: usize| functions[number].form == Form::Instantiation;
+    if is_instance(number) {
+        return vec![number];
     }
+    let place = entries.partition_point(|entry| entry.1 < number);
+    let neighbours = entries[place - place % MAX_KERNELS_IN_A_RUN..]
+        .iter()
+        .take(MAX_KERNELS_IN_A_RUN);
+    neighbours
+        .map(|entry| entry.1)
+        .filter(|&each| !is_instance(each) && unit.call(&functions[each]).is_ok())
+        .collect()
 }
 
 /// Whether `line` is in some other kernel, and not in `kernel` or its template.
@@ -177,28 +168,5 @@ fn from_clang(unit: &Unit, toolchain: &Toolchain, wanted: &[usize]) -> Result<Ve
             .map(loaded)
             .collect();
         faults.ok_or_else(|| error!(Compile, "{} is malformed", entry.path.display()))
-    })
-}
-
-fn stored(
-    Fault {
-        line,
-        rule,
-        message,
-    }: &Fault,
-) -> String {
-    format!("{} {} {rule} {message}\n", line.file, line.number)
-}
-
-fn loaded(row: &str) -> Option<Fault> {
-    let mut fields = row.splitn(4, ' ');
-    let mut number = || fields.next()?.parse().ok();
-    Some(Fault {
-        line: Line {
-            file: number()?,
-            number: number()?,
-        },
-        rule: Rule::named(fields.next()?)?,
-        message: fields.next()?.to_owned(),
     })
 }

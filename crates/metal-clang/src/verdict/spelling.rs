@@ -1,10 +1,11 @@
 //! The rules that the tokens alone decide. They hold even in a template that is never used.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use bedplate_metal_language::Rule;
 
-use super::Fault;
+use super::fault::Fault;
+use crate::attributes::BUILTINS;
 use crate::methods::qualifies_method;
 use crate::outline::{Function, Outline};
 use crate::rewrite::declares_variable;
@@ -39,6 +40,26 @@ const POSITIONS: [&str; 7] = [
     "threadgroups_per_grid",
 ];
 
+/// Each is a set of attributes whose parameters must have the same type.
+const SAME_TYPES: [&[&str]; 3] = [
+    &["thread_position_in_grid", "threads_per_grid"],
+    &[
+        "thread_position_in_threadgroup",
+        "threads_per_threadgroup",
+        "dispatch_threads_per_threadgroup",
+    ],
+    &[
+        "thread_index_in_simdgroup",
+        "threads_per_simdgroup",
+        "simdgroup_index_in_threadgroup",
+        "simdgroups_per_threadgroup",
+        "dispatch_simdgroups_per_threadgroup",
+        "quadgroup_index_in_threadgroup",
+        "quadgroups_per_threadgroup",
+        "dispatch_quadgroups_per_threadgroup",
+    ],
+];
+
 struct Checker<'a> {
     tokens: &'a Tokens,
     faults: Vec<Fault>,
@@ -49,7 +70,7 @@ pub fn faults(tokens: &Tokens, outline: &Outline) -> Vec<Fault> {
         tokens,
         faults: Vec::new(),
     };
-    let records = record_names(tokens);
+    let types = type_names(tokens);
     let mut kernels = outline
         .functions
         .iter()
@@ -66,22 +87,8 @@ pub fn faults(tokens: &Tokens, outline: &Outline) -> Vec<Fault> {
         match tokens.at(index) {
             "(" | "[" | "{" => open.push(index),
             ")" | "]" | "}" => drop(open.pop()),
-            "threadgroup"
-                if !is_in_kernel
-                    && declares_variable(tokens, index)
-                    && !qualifies_method(tokens, index) =>
-            {
-                // At program scope it breaks the rule for all variables there.
-                if open
-                    .last()
-                    .is_some_and(|&at| tokens.at(at) == "{" && !tokens.opens_namespace(at))
-                {
-                    let message =
-                        "only a kernel can declare a `threadgroup` variable; pass a pointer to it";
-                    checker.report(Rule::VariableAddressSpace, index, message);
-                }
-            }
-            word if is_builtin_type(word) || records.contains(word) => checker.pointer(index),
+            "threadgroup" if !is_in_kernel => checker.shared_variable(index, open.last().copied()),
+            word if types.contains(word) => checker.pointer(index),
             _ => {}
         }
         checker.word(index);
@@ -93,19 +100,26 @@ pub fn faults(tokens: &Tokens, outline: &Outline) -> Vec<Fault> {
     checker.faults
 }
 
-/// The names of structs that name nothing else.
-fn record_names(tokens: &Tokens) -> HashSet<&str> {
-    let (mut records, mut values) = (HashSet::new(), HashSet::new());
+/// The names of structs and of Metal's types, but for those that also name a variable.
+fn type_names(tokens: &Tokens) -> HashSet<&str> {
+    let (mut types, mut values) = (HashSet::new(), HashSet::new());
     for index in (0..tokens.len()).filter(|&index| tokens.is_word(index)) {
-        let keyword = tokens.partner(index.wrapping_sub(1)).wrapping_sub(1);
-        let is_typedef = [tokens.before(keyword), tokens.at(keyword)] == ["typedef", "struct"];
-        if is_typedef || (tokens.before(index) == "struct" && tokens.at(index + 1) == "{") {
-            records.insert(tokens.at(index));
-        } else if tokens.declares_value(index) {
-            values.insert(tokens.at(index));
+        let (word, keyword) = (
+            tokens.at(index),
+            tokens.partner(index.wrapping_sub(1)).wrapping_sub(1),
+        );
+        let is_record = [tokens.before(keyword), tokens.at(keyword)] == ["typedef", "struct"]
+            || (tokens.before(index) == "struct" && tokens.at(index + 1) == "{");
+        if is_record || is_builtin_type(word) {
+            types.insert(word);
+        }
+        // The last word of `unsigned int` is not a variable.
+        let is_keyword = matches!(word, "char" | "short" | "int" | "long" | "unsigned");
+        if !is_record && !is_keyword && tokens.declares_value(index) {
+            values.insert(word);
         }
     }
-    &records - &values
+    &types - &values
 }
 
 impl Checker<'_> {
@@ -123,10 +137,13 @@ impl Checker<'_> {
         let (before, word, after) = (tokens.before(index), tokens.at(index), tokens.at(index + 1));
         let is_keyword = is_space(word) || matches!(word, "kernel" | "vertex" | "fragment");
         let is_name = if is_keyword {
-            matches!(after, "=" | ";" | "," | "." | "(" | "[")
-                && !(after == "(" && is_space(word))
-                && !tokens.opens_attributes(index + 1)
-                && !qualifies_method(tokens, index)
+            let ends_name = match after {
+                "=" | ";" | "," | "." => true,
+                "(" => !is_space(word),
+                "[" => !tokens.opens_attributes(index + 1),
+                _ => false,
+            };
+            ends_name && !qualifies_method(tokens, index)
         } else {
             (word == "half" || UNSUPPORTED.contains(&word)) && is_builtin_type(before)
         };
@@ -150,6 +167,19 @@ impl Checker<'_> {
                 index,
                 format!("Metal has no {missing}"),
             );
+        }
+    }
+
+    /// `index` is a `threadgroup` outside any kernel, and `opener` the bracket around it.
+    fn shared_variable(&mut self, index: usize, opener: Option<usize>) {
+        let tokens = self.tokens;
+        // At program scope it breaks the rule for all variables there.
+        let is_in_block =
+            opener.is_some_and(|at| tokens.at(at) == "{" && !tokens.opens_namespace(at));
+        if is_in_block && declares_variable(tokens, index) && !qualifies_method(tokens, index) {
+            let message =
+                "only a kernel can declare a `threadgroup` variable; pass a pointer to it";
+            self.report(Rule::VariableAddressSpace, index, message);
         }
     }
 
@@ -181,12 +211,7 @@ impl Checker<'_> {
             start.checked_sub(1).filter(|_| is_part)
         });
         let has_space = earlier.chain(index..sign).any(|at| is_space(tokens.at(at)));
-        // Some types' names are free for variables.
-        let is_value = matches!(tokens.before(index), "." | ">")
-            || tokens
-                .at(sign + 1)
-                .starts_with(|first: char| first.is_ascii_digit());
-        if !has_space && !is_value {
+        if !has_space && !tokens.is_member(index) {
             let message = format!(
                 "a {what} needs an address space: `device`, `constant`, `threadgroup` or `thread`"
             );
@@ -209,33 +234,59 @@ impl Checker<'_> {
             );
             self.report(Rule::Attribute, late.name, message);
         }
-        let mut first_position = None;
+        // One of each attribute is enough to compare with.
+        let mut earlier = BTreeMap::new();
         for parameter in tokens.split_at_commas(tokens.inside(opener)) {
             let mut names = tokens.attributes(parameter.clone()).map(|each| each.name);
-            let position = names.find(|&name| POSITIONS.contains(&tokens.at(name)));
-            let (Some(name), Some(ty)) = (position, written_type(tokens, parameter)) else {
+            let name = names.find(|&name| BUILTINS.iter().any(|each| each.0 == tokens.at(name)));
+            let (Some(name), Some(ty)) = (name, written_type(tokens, parameter)) else {
                 continue;
             };
-            let (first_name, first_type) = *first_position.get_or_insert((name, ty));
-            let size = |ty: &str| ty.chars().last().filter(|last| ('2'..='4').contains(last));
-            if size(ty) != size(first_type) {
-                let message = format!(
-                    "`{}` is `{ty}` but `{}` is `{first_type}`; positions and sizes must be all scalars, or all vectors of one size",
-                    tokens.at(name),
-                    tokens.at(first_name)
-                );
-                self.report(Rule::AttributeAgreement, name, message);
+            let attribute = tokens.at(name);
+            let conflict = earlier.iter().find_map(|(&other, &other_type)| {
+                let need = disagreement((attribute, ty), (other, other_type))?;
+                Some(format!(
+                    "`{attribute}` is `{ty}` but `{other}` is `{other_type}`; {need}"
+                ))
+            });
+            match conflict {
+                Some(message) => self.report(Rule::AttributeAgreement, name, message),
+                None => drop(earlier.insert(attribute, ty)),
             }
         }
     }
 }
 
+/// What two parameters, each an attribute and a type, fail to have in common.
+fn disagreement(a: (&str, &str), b: (&str, &str)) -> Option<&'static str> {
+    let are_both_in = |names: &[&str]| names.contains(&a.0) && names.contains(&b.0);
+    let size = |ty: &str| ty.chars().last().filter(|last| ('2'..='4').contains(last));
+    let is_short = |ty: &str| ty.contains("short") || ty.contains("16");
+    let is_narrower = |index: (&str, &str), position: (&str, &str)| {
+        (index.0, position.0)
+            == (
+                "thread_index_in_threadgroup",
+                "thread_position_in_threadgroup",
+            )
+            && is_short(index.1)
+            && !is_short(position.1)
+    };
+    if are_both_in(&POSITIONS) && size(a.1) != size(b.1) {
+        Some("positions and sizes must be all scalars, or all vectors of one size")
+    } else if SAME_TYPES.into_iter().any(are_both_in) && is_short(a.1) != is_short(b.1) {
+        Some("they must have the same type")
+    } else {
+        (is_narrower(a, b) || is_narrower(b, a))
+            .then_some("the index must be as wide as the position")
+    }
+}
+
 /// A parameter's type, if it is written as one of Metal's own.
 fn written_type(tokens: &Tokens, parameter: Span) -> Option<&str> {
-    let words = tokens
+    let mut words = tokens
         .outside_angles(parameter)
         .map(|index| tokens.at(index));
-    words.into_iter().find(|word| is_builtin_type(word))
+    words.find(|word| is_builtin_type(word))
 }
 
 /// Whether the `struct` or `class` at `index` starts a definition that names a base class.

@@ -3,7 +3,7 @@
 
 use bedplate_metal_language::Rule;
 
-use super::Fault;
+use super::fault::Fault;
 use super::tree::{Node, Tree};
 
 pub fn faults(tree: &Tree<'_>) -> Vec<Fault> {
