@@ -82,18 +82,17 @@ BOTH = [
     # taichi-dev/taichi#5915 got 1 for pow(-1, 1).
     # KhronosGroup/SPIRV-Cross#2206 got 4 for pow(-2, 2).
     Case("fast-math", "b[t] = pow(a[t] - 2, a[t] + «3¦2»);"),
-]
-# The built-in front end alone has matrices as such, and keeps lanes in step for TVM's prefix sums.
-BUILTIN = [
     # 2.4: the threads of a SIMD group do a matrix operation together.
     Case(
         "partial-simdgroup",
-        "if (t < «64¦32») { simdgroup_float8x8 m; simdgroup_load(m, a, 8); }",
+        "if (t < «64¦32») { simdgroup_float8x8 m; simdgroup_load(m, a, 8);"
+        "simdgroup_store(m, b + 2 * (t & 32), 8); }",
         threads=40,
     ),
+    # TVM's prefix sums assign a vector from its own array.
     Case(
         "lockstep",
-        "threadgroup float2 v[33]; v[t] = 1; v[t + 1 - t % 32 + 31] = 1; BARRIER(threadgroup);"
+        "threadgroup float2 v[33]; v[t] = 1; v[32] = 1; BARRIER(threadgroup);"
         "«v[t] = v[t + 1] + 1¦float2 w = v[t + 1]; BARRIER(threadgroup); v[t] = w + 1»;",
     ),
 ]
@@ -134,7 +133,7 @@ CLANG = [
         groups=2,
     ),
 ]
-CASES = {"builtin": BOTH + BUILTIN, "clang": BOTH + CLANG}
+CASES = {"builtin": BOTH, "clang": BOTH + CLANG}
 SHORTHAND = {
     r"SIMD_BARRIER\(": "simdgroup_barrier(mem_flags::mem_",
     r"BARRIER\(": "threadgroup_barrier(mem_flags::mem_",
