@@ -46,8 +46,9 @@ struct State {
     folder_events: u64,
     is_served: bool,
     last_recheck: Option<Instant>,
-    /// The id at which the next recheck starts.
-    next_to_recheck: u64,
+    /// The next recheck goes on below this id. Going up, it would never get past busy readers,
+    /// whose every wait has a higher one.
+    last_rechecked: u64,
 }
 
 struct Folder {
@@ -193,14 +194,15 @@ impl Watcher {
         let mut state = lock(&self.0);
         state.last_recheck = Some(Instant::now());
         state.unwatch_idle_folders();
-        let (entries, first) = (&state.entries, state.next_to_recheck);
-        let in_turn: Vec<Entry> = (entries.range(first..).chain(entries.range(..first)))
+        let (entries, last) = (&state.entries, state.last_rechecked);
+        let in_turn: Vec<Entry> = (entries.range(last..).chain(entries.range(..last)))
+            .rev()
             .map(|(_, entry)| entry)
             .filter(|entry| entry.coverage == Coverage::Complete)
             .take(WAITERS_PER_RECHECK)
             .cloned()
             .collect();
-        state.next_to_recheck = in_turn.last().map_or(0, |entry| entry.waiter.id + 1);
+        state.last_rechecked = in_turn.last().map_or(0, |entry| entry.waiter.id);
         drop(state);
 
         let mut unmoved = None;
@@ -451,11 +453,27 @@ mod tests {
         assert!(waiters.iter().all(|waiter| waiter.has_fired()));
 
         let waiters = crowd();
-        fs::write(folder.join((waiters.len() - 1).to_string()), "").unwrap();
+        fs::write(folder.join("0"), "").unwrap();
         for expected in [0, 0, 1] {
             recheck(&watcher);
             assert_eq!(waiters.iter().filter(|w| w.has_fired()).count(), expected);
         }
+    }
+
+    #[test]
+    fn busy_readers_do_not_keep_rechecks_from_one_that_has_waited_long() {
+        let (watcher, folder) = (Watcher::default(), tempfile::tempdir().unwrap());
+        let patient = wait_for(&watcher, folder.path(), "x");
+        for round in 0..4 {
+            let busy = (0..2 * WAITERS_PER_RECHECK).map(|_| wait_for(&watcher, folder.path(), "y"));
+            let busy = Vec::from_iter(busy);
+            recheck(&watcher);
+            busy.iter().for_each(|waiter| watcher.remove(waiter.id));
+            if round == 0 {
+                fs::write(folder.path().join("x"), "").unwrap();
+            }
+        }
+        assert!(patient.has_fired());
     }
 
     #[test]
