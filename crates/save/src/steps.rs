@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
@@ -26,6 +26,8 @@ pub struct StepReader {
     /// lock of `waits` orders it for sleepers. It is not a lock, so one thread's wait cannot delay
     /// another's timeout, and a fork cannot leave it held.
     next_step: AtomicI64,
+    /// Whether the last blocking call had to sleep. Relaxed: it is only a hint.
+    has_caught_up: AtomicBool,
     /// The marker that has ended it. The file may be gone by now.
     ending: ForkSafeMutex<Option<Arc<Ending>>>,
     waits: PerProcess<Mutex<Waits>>,
@@ -59,6 +61,7 @@ impl StepReader {
             stop,
             options,
             next_step: AtomicI64::new(0),
+            has_caught_up: AtomicBool::new(false),
             ending: ForkSafeMutex::new(None),
             waits: PerProcess::new(),
         };
@@ -74,7 +77,22 @@ impl StepReader {
             threads.retain(|earlier| earlier.strong_count() > 0);
             threads.push(Arc::downgrade(watch));
         };
-        self.next_by(|interest, look| wait::until_found(interest, deadline, note, look))
+        self.next_by(|interest, look| {
+            // One look comes before the watch is set, and one straight after. For a reader that
+            // keeps up with its writer, the first would be in vain.
+            let skips_first =
+                interest.poll_interval.is_none() && self.has_caught_up.load(Ordering::Relaxed);
+            let mut looks = 0_u64;
+            let outcome = wait::until_found(interest, deadline, note, || {
+                looks += 1;
+                match looks == 1 && skips_first {
+                    true => Ok(None),
+                    false => look(),
+                }
+            });
+            self.has_caught_up.store(looks > 2, Ordering::Relaxed);
+            outcome
+        })
     }
 
     /// [`StepReader::next`] without a wait. After `Timeout`, `ticket` becomes ready once another call

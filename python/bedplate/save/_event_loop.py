@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import os
 import weakref
 
 from bedplate._calls import Handle, fallible
@@ -16,7 +17,7 @@ _free = function("bedplate_ready_set_free", None, _POINTER)
 
 _KEYS_PER_CALL = 256
 _CHECK_SECONDS = 0.5
-"""How often to check that the descriptor is still needed, and that the host has not closed it."""
+"""How often to check that the descriptor is still needed, and is still the one that is raised."""
 
 
 class ReadySet:
@@ -25,6 +26,7 @@ class ReadySet:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.handle = Handle(_free)
+        self._process = os.getpid()
         self._sleepers: dict[int, list[asyncio.Future[None]]] = {}
         self._keys = (ctypes.c_uint64 * _KEYS_PER_CALL)()
         self._count = ctypes.c_size_t()
@@ -32,7 +34,9 @@ class ReadySet:
         descriptor = ctypes.c_int32()
         check(_descriptor(self.handle, ctypes.byref(descriptor)))
         self._descriptor = descriptor.value
-        self._timer = loop.call_later(_CHECK_SECONDS, self._check)
+        self._is_retired = False
+        # Keeping the timer would make a cycle, and the descriptor would outlive a closed loop.
+        loop.call_later(_CHECK_SECONDS, self._check)
         loop.add_reader(self._descriptor, self._dispatch)
 
     async def wait(self, key: int, deadline: float | None) -> None:
@@ -65,8 +69,11 @@ class ReadySet:
             raise
 
     def _check(self) -> None:
-        self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)
-        if self._sleepers:
+        if self._is_retired:
+            return
+        self.loop.call_later(_CHECK_SECONDS, self._check)
+        # In a forked child that has taken over the loop, the descriptor is still the parent's.
+        if self._sleepers and self._process == os.getpid():
             self._dispatch()
         else:
             self._retire()
@@ -74,7 +81,7 @@ class ReadySet:
     def _retire(self) -> None:
         """Leave the loop. Whoever still waits starts again with a new set."""
         _sets.pop(id(self.loop), None)
-        self._timer.cancel()
+        self._is_retired = True
         self._wake_all()
         self.loop.remove_reader(self._descriptor)
 

@@ -189,3 +189,11 @@ def test_a_loop_has_one_descriptor_and_only_while_it_needs_it(monkeypatch):
         asyncio.run(asyncio.wait_for(main(waits_for_release), TIMEOUT))
         gc.collect()
         assert count() == before
+
+    save(1)
+    gc.disable()
+    try:
+        asyncio.run(read(StepReader("x", stop=2)))
+        assert count() == before
+    finally:
+        gc.enable()

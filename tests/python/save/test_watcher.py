@@ -140,6 +140,53 @@ def test_a_forked_child_reads_on_its_own_and_takes_none_of_the_parents_events(ru
     run(script)
 
 
+def test_a_forked_child_that_takes_over_a_loop_gets_a_descriptor_of_its_own(tmp_path):
+    script = """
+        from bedplate.save import _event_loop
+
+        async def read_in_child():
+            task = asyncio.create_task(anext(StepReader("a/b/x1")))
+            for _ in range(10_000):
+                await asyncio.sleep(0.01)
+                if _event_loop.running_set() is not parents:
+                    produce([1], 1)
+                    return await task == [1]
+
+        async def read_in_parent():
+            await anext(StepReader("a/b/x0"))
+            return _event_loop.running_set()
+
+        produce([0], 1)
+        loop = asyncio.new_event_loop()
+        parents = loop.run_until_complete(read_in_parent())
+        if (child := os.fork()) == 0:
+            os._exit(0 if loop.run_until_complete(read_in_child()) else 1)
+        assert os.waitpid(child, 0)[1] == 0
+        loop.close()
+    """
+    run_with_faults(tmp_path, PRELUDE, script)
+
+
+def test_a_reader_that_has_slept_still_finds_at_once_what_is_there(tmp_path):
+    script = """
+        def has_slept():
+            steps.timeout = 0.05
+            pytest.raises(TimeoutError, next, steps)
+
+        for number, timeout in enumerate([0, 200]):
+            steps = StepReader(f"a/b/x{number}")
+            has_slept()
+            produce([number], 1)
+            steps.timeout = timeout
+            assert next(steps) == [number]
+            has_slept()
+            finish(f"a/b/x{number}", 0, 1)
+            steps.timeout = timeout
+            assert list(steps) == []
+    """
+    run_with_faults(tmp_path, PRELUDE, script)
+
+
 def test_the_hosts_files_under_our_numbers_are_left_alone(run):
     script = """
         import socket

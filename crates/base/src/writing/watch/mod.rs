@@ -29,7 +29,7 @@ pub use self::waiter::{Interest, refresh};
 use self::watcher::Watcher;
 use crate::deadline::Deadline;
 use crate::error::Result;
-use crate::fork::{Generation, lock};
+use crate::fork::Generation;
 
 /// How often a sleeper looks for itself while the system refuses it a thread.
 const UNAIDED_INTERVAL: Duration = Duration::from_millis(5);
@@ -82,8 +82,7 @@ impl Watch {
         if is_unaided {
             deadline = Deadline::after(deadline.remaining_up_to(UNAIDED_INTERVAL));
         }
-        let fired = lock(&self.waiter.fired);
-        *deadline.wait_while(&self.waiter.changed, fired, |fired| !*fired) || is_unaided
+        self.waiter.sleep(deadline) || is_unaided
     }
 
     /// Fires it now, since its user has something else to look at.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use super::ready::Ticket;
+use crate::deadline::Deadline;
 use crate::fork::lock;
 use crate::writing::file;
 
@@ -36,8 +37,15 @@ pub(super) struct Waiter {
     pub folder: PathBuf,
     pub names: Vec<OsString>,
     pub ticket: Option<Ticket>,
-    pub fired: Mutex<bool>,
-    pub changed: Condvar,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    has_fired: bool,
+    /// Notifying is a system call, which a thread that fires its own waiter can do without.
+    has_sleeper: bool,
 }
 
 impl Waiter {
@@ -49,23 +57,36 @@ impl Waiter {
             folder: interest.folder.to_owned(),
             names: interest.names.iter().map(OsString::from).collect(),
             ticket,
-            fired: Mutex::new(false),
+            state: Mutex::default(),
             changed: Condvar::new(),
         })
     }
 
     pub fn fire(&self) {
-        if std::mem::replace(&mut *lock(&self.fired), true) {
+        let mut state = lock(&self.state);
+        if std::mem::replace(&mut state.has_fired, true) {
             return;
         }
-        match &self.ticket {
-            Some(ticket) => ticket.make_ready(),
-            None => self.changed.notify_one(),
+        let has_sleeper = state.has_sleeper;
+        drop(state);
+        if has_sleeper {
+            self.changed.notify_one();
+        }
+        if let Some(ticket) = &self.ticket {
+            ticket.make_ready();
         }
     }
 
+    /// Sleeps until it fires or `deadline` passes, and says whether it has fired.
+    pub fn sleep(&self, deadline: Deadline) -> bool {
+        let mut state = lock(&self.state);
+        state.has_sleeper = true;
+        let state = deadline.wait_while(&self.changed, state, |state| !state.has_fired);
+        state.has_fired
+    }
+
     pub fn has_fired(&self) -> bool {
-        *lock(&self.fired)
+        lock(&self.state).has_fired
     }
 
     /// Whether one of its files is there, or nobody is left to tell.
