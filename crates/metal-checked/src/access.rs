@@ -60,6 +60,10 @@ impl<'a> Accesses<'a> {
         })
     }
 
+    pub fn first_site(&self) -> Site {
+        Site::new(self.step, self.threads[0])
+    }
+
     /// The threads, if each follows the one before.
     #[inline]
     pub fn consecutive_threads(&self) -> Option<Range<usize>> {
@@ -123,6 +127,20 @@ fn scale_indices(offsets: &mut [u32], indices: &[u32], scale: u32, added: u32) -
         union |= *offset;
     }
     (lowest, highest, union)
+}
+
+/// Whether each offset is `size` more than the one before.
+#[inline(always)]
+pub fn are_adjacent(offsets: &[u32], size: u32) -> bool {
+    #[multiversion(targets("x86_64+avx2"))]
+    fn all(offsets: &[u32], size: u32) -> bool {
+        let pairs = offsets.iter().zip(&offsets[1..]);
+        pairs.fold(0, |union, (first, next)| {
+            union | (next.wrapping_sub(*first) ^ size)
+        }) == 0
+    }
+    let extent = offsets[offsets.len() - 1].checked_sub(offsets[0]);
+    extent == Some((offsets.len() as u32 - 1) * size) && all(offsets, size)
 }
 
 /// Whether each high word only extends the sign of its low one.

@@ -66,7 +66,7 @@ impl Arithmetic<'_> {
         if is_wide(a.scalar) {
             self.result.high[self.span.clone()].copy_from_slice(a.high);
         }
-        depend_on(self.result, self.span, [a]);
+        depend_on(self.result, self.span, [a.origins]);
     }
 
     #[inline(always)]
@@ -91,11 +91,11 @@ impl Arithmetic<'_> {
                 BF16: F32,
                 F32: F16 | BF16
             ],
-            map(low, high, [&a], move || (from(), to()), #[inline(always)] move |[a]| {
+            map(low, high, [a.words()], move || (from(), to()), #[inline(always)] move |[a]| {
                 evaluate::convert(from(), to(), a) & mask
             })
         );
-        depend_on(self.result, self.span, [a]);
+        depend_on(self.result, self.span, [a.origins]);
     }
 
     #[inline(always)]
@@ -106,11 +106,11 @@ impl Arithmetic<'_> {
         with_constants!(
             operator: Unary, scalar,
             [Not: Bool, Negate: F32, Abs: F32, Sqrt: F32, Rsqrt: F32, Exp: F32],
-            map(low, high, [&a], move || (scalar(), scalar()), #[inline(always)] move |[a]| {
+            map(low, high, [a.words()], move || (scalar(), scalar()), #[inline(always)] move |[a]| {
                 evaluate::unary(operator(), scalar(), a)
             })
         );
-        depend_on(self.result, self.span, [a]);
+        depend_on(self.result, self.span, [a.origins]);
     }
 
     #[inline(always)]
@@ -150,11 +150,11 @@ impl Arithmetic<'_> {
                 ShiftLeft: U16 | U32 | U64,
                 ShiftRight: U8 | U16 | I32 | U32 | I64 | U64
             ],
-            map(low, high, [&a, &b], move || (scalar(), scalar()), #[inline(always)] move |[a, b]| {
+            map(low, high, [a.words(), b.words()], move || (scalar(), scalar()), #[inline(always)] move |[a, b]| {
                 evaluate::binary(operator(), scalar(), a, b) & mask
             })
         );
-        depend_on(self.result, self.span, [a, b]);
+        depend_on(self.result, self.span, [a.origins, b.origins]);
     }
 
     /// The arithmetic of indices, which is most of what kernels do. False if this is something else.
@@ -166,14 +166,17 @@ impl Arithmetic<'_> {
         match (operator, scalar) {
             (Binary::Add, Scalar::U32) => {
                 let types = || (Scalar::U32, Scalar::U32);
-                map(low, high, [&a], types, move |[a]| a.wrapping_add(b) & mask);
+                map(low, high, [a.words()], types, move |[a]| {
+                    a.wrapping_add(b) & mask
+                });
             }
             (Binary::Add, Scalar::U64) => {
                 let types = || (Scalar::U64, Scalar::U64);
-                map(low, high, [&a], types, move |[a]| a.wrapping_add(b));
+                map(low, high, [a.words()], types, move |[a]| a.wrapping_add(b));
             }
             (Binary::Divide | Binary::Remainder, Scalar::U32 | Scalar::U64)
-                if (1..=small_limit(a.scalar).into()).contains(&b) && are_small(&a) =>
+                if (1..=small_limit(a.scalar).into()).contains(&b)
+                    && are_small(a.scalar, a.low, a.high) =>
             {
                 divide(low, a.low, b as u32, operator == Binary::Remainder);
                 if is_wide(scalar) {
@@ -182,7 +185,7 @@ impl Arithmetic<'_> {
             }
             _ => return false,
         }
-        depend_on(self.result, self.span.clone(), [a]);
+        depend_on(self.result, self.span.clone(), [a.origins]);
         true
     }
 
@@ -192,12 +195,14 @@ impl Arithmetic<'_> {
         let a = a.spanning(self.span.clone(), first);
         let b = b.spanning(self.span.clone(), second);
         let (comparison, scalar, operands) = match (comparison, zero_extended(a.scalar)) {
-            (Comparison::Greater, scalar) => (Comparison::Less, scalar, [&b, &a]),
-            (Comparison::GreaterEqual, scalar) => (Comparison::LessEqual, scalar, [&b, &a]),
-            (Comparison::Equal | Comparison::NotEqual, scalar) => {
-                (comparison, wrapping(scalar), [&a, &b])
+            (Comparison::Greater, scalar) => (Comparison::Less, scalar, [b.words(), a.words()]),
+            (Comparison::GreaterEqual, scalar) => {
+                (Comparison::LessEqual, scalar, [b.words(), a.words()])
             }
-            (_, scalar) => (comparison, scalar, [&a, &b]),
+            (Comparison::Equal | Comparison::NotEqual, scalar) => {
+                (comparison, wrapping(scalar), [a.words(), b.words()])
+            }
+            (_, scalar) => (comparison, scalar, [a.words(), b.words()]),
         };
         let (low, high) = self.result.words(self.span.clone());
         with_constants!(
@@ -212,7 +217,7 @@ impl Arithmetic<'_> {
                 evaluate::compare(comparison(), scalar(), a, b).into()
             })
         );
-        depend_on(self.result, self.span, [a, b]);
+        depend_on(self.result, self.span, [a.origins, b.origins]);
     }
 
     #[inline(always)]
@@ -224,7 +229,7 @@ impl Arithmetic<'_> {
                 map(
                     low,
                     high,
-                    [&a, &b, &c],
+                    [a.words(), b.words(), c.words()],
                     || ($scalar, $scalar),
                     #[inline(always)]
                     |[a, b, c]| evaluate::multiply_add($scalar, a, b, c),
@@ -236,7 +241,7 @@ impl Arithmetic<'_> {
             Scalar::BF16 => run!(Scalar::BF16),
             _ => run!(Scalar::F32),
         }
-        depend_on(self.result, self.span, [a, b, c]);
+        depend_on(self.result, self.span, [a.origins, b.origins, c.origins]);
     }
 
     /// The side that is not chosen may be uninitialised.
@@ -248,9 +253,9 @@ impl Arithmetic<'_> {
         if is_wide(a.scalar) {
             choose(high, condition.low, a.high, b.high);
         }
-        if operands.iter().any(|operand| operand.origins.is_some()) {
+        if condition.origins.or(a.origins).or(b.origins).is_some() {
             let start = self.span.start;
-            self.result.set_origins(self.span, |thread| {
+            self.result.set_origins(self.span, move |thread| {
                 let place = thread - start;
                 let chosen = if condition.low[place] != 0 { &a } else { &b };
                 condition.origin(place).or(chosen.origin(place))
@@ -304,10 +309,9 @@ pub fn small_limit(scalar: Scalar) -> u32 {
 
 /// Whether all are from 0 to their type's [`small_limit`].
 #[multiversion(targets("x86_64+avx2"))]
-fn are_small(values: &Input) -> bool {
+fn are_small(scalar: Scalar, low: &[u32], high: &[u32]) -> bool {
     let union = |words: &[u32]| words.iter().fold(0, |union, word| union | word);
-    union(values.low) <= small_limit(values.scalar)
-        && !(is_wide(values.scalar) && union(values.high) != 0)
+    union(low) <= small_limit(scalar) && !(is_wide(scalar) && union(high) != 0)
 }
 
 /// Divides numbers below 2^31 by multiplying with a reciprocal, which is exact for those.
@@ -335,7 +339,7 @@ fn choose(results: &mut [u32], conditions: &[u32], if_true: &[u32], if_false: &[
 fn map<const N: usize>(
     low: &mut [u32],
     high: &mut [u32],
-    operands: [&Input; N],
+    operands: [(&[u32], &[u32]); N],
     types: impl Fn() -> (Scalar, Scalar),
     function: impl Fn([u64; N]) -> u64,
 ) {
@@ -344,7 +348,7 @@ fn map<const N: usize>(
     let high = &mut high[..count];
     let mut words: [(&[u32], &[u32]); N] = [(&[], &[]); N];
     for operand in 0..N {
-        let Input { low, high, .. } = operands[operand];
+        let (low, high) = operands[operand];
         words[operand] = (&low[..count], &high[..count]);
     }
     let (from, to) = types();
@@ -364,11 +368,13 @@ fn map<const N: usize>(
 
 /// Gives each value in `span` the origin of its first uninitialised operand.
 #[inline(always)]
-fn depend_on<const N: usize>(result: &mut Row, span: Range<usize>, operands: [Input; N]) {
-    for operand in &operands {
-        if let Some(origins) = operand.origins {
-            add_origins(result, span.clone(), origins);
-        }
+fn depend_on<const N: usize>(
+    result: &mut Row,
+    span: Range<usize>,
+    operands: [Option<&[Origin]>; N],
+) {
+    for origins in operands.iter().flatten() {
+        add_origins(result, span.clone(), origins);
     }
 }
 

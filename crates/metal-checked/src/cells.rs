@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_repeat;
+use multiversion::multiversion;
 
 use crate::access::{Access, Accesses};
 use crate::origin::{Origin, Site, any_uninitialised};
@@ -98,8 +99,18 @@ impl Cells {
 
     /// Reads into `values`, from the place `first` on.
     pub fn read_all(&self, accesses: &Accesses, values: &mut Row, first: usize) {
-        if self.copies == 1 && accesses.size <= 4 && self.gather(accesses, &mut values.low[first..])
-        {
+        if self.copies == 1 && accesses.size <= 4 && self.are_initialised(accesses) {
+            let (words, shift) = (
+                &mut values.low[first..][..accesses.offsets.len()],
+                self.shift,
+            );
+            let bits = &self.bits[accesses.base >> shift..];
+            gather(words, bits, accesses.offsets, shift);
+            for part in 1..accesses.size >> shift {
+                for (word, &offset) in words.iter_mut().zip(accesses.offsets) {
+                    *word |= bits[(offset >> shift) as usize + part] << ((8 * part) << shift);
+                }
+            }
             return;
         }
         for (place, access) in (first..).zip(accesses.iter()) {
@@ -107,26 +118,42 @@ impl Cells {
         }
     }
 
-    /// Reads words from the only copy, and says whether all are initialised.
-    #[inline(always)]
-    fn gather(&self, accesses: &Accesses, words: &mut [u32]) -> bool {
-        let (shift, mut union) = (self.shift, Origin::INITIALISED);
+    /// Writes one of `values` at each access.
+    pub fn write_all(&mut self, accesses: &Accesses, values: Input) {
+        if self.copies > 1 || accesses.size > 4 || values.origins.is_some() {
+            for (place, access) in accesses.iter().enumerate() {
+                self.write(access, (values.get(place), values.origin(place)));
+            }
+            return;
+        }
+        let (shift, mask) = (self.shift, self.mask());
         for part in 0..accesses.size >> shift {
             let start = (accesses.base >> shift) + part;
-            let bits = &self.bits[start..];
-            let origins = &self.origins[start..][..bits.len()];
-            let pairs = words.iter_mut().zip(accesses.offsets);
-            let mut cell = |offset: u32| {
-                union = union.blend(origins[(offset >> shift) as usize]);
-                bits[(offset >> shift) as usize]
-            };
-            if part == 0 {
-                pairs.for_each(|(word, &offset)| *word = cell(offset));
-            } else {
-                pairs.for_each(|(word, &offset)| *word |= cell(offset) << ((8 * part) << shift));
+            let bits = &mut self.bits[start..];
+            let origins = &mut self.origins[start..][..bits.len()];
+            for (word, &offset) in values.low.iter().zip(accesses.offsets) {
+                let cell = (offset >> shift) as usize;
+                bits[cell] = (word >> ((8 * part) << shift)) & mask;
+                origins[cell] = Origin::INITIALISED;
             }
         }
-        union == Origin::INITIALISED
+    }
+
+    /// Whether all that `accesses` cover of the only copy is initialised.
+    #[inline(always)]
+    fn are_initialised(&self, accesses: &Accesses) -> bool {
+        let shift = self.shift;
+        let spanned = &self.origins[accesses.span.start >> shift..accesses.span.end >> shift];
+        // A scan is several times quicker for each cell than looking them up.
+        if spanned.len() <= 8 * accesses.offsets.len() && !any_uninitialised(spanned) {
+            return true;
+        }
+        (0..accesses.size >> shift).all(|part| {
+            let origins = &self.origins[(accesses.base >> shift) + part..];
+            let origin = |&offset: &u32| origins[(offset >> shift) as usize];
+            let origins = accesses.offsets.iter().map(origin);
+            origins.fold(Origin::INITIALISED, Origin::blend) == Origin::INITIALISED
+        })
     }
 
     /// For each cell of `access`: the copies of the threads in `span`, and its place in the value.
@@ -181,5 +208,22 @@ impl Cells {
                 None => self.origins[cells].fill(Origin::INITIALISED),
             }
         }
+    }
+}
+
+/// Reads the cell at each offset.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn gather(words: &mut [u32], cells: &[u32], offsets: &[u32], shift: u32) {
+    // The compiler does not unroll a loop that checks bounds.
+    const UNROLLED: usize = 8;
+    let (chunks, rest) = words.as_chunks_mut::<UNROLLED>();
+    let (offset_chunks, other_offsets) = offsets.as_chunks::<UNROLLED>();
+    for (words, offsets) in chunks.iter_mut().zip(offset_chunks) {
+        for place in 0..UNROLLED {
+            words[place] = cells[(offsets[place] >> shift) as usize];
+        }
+    }
+    for (word, offset) in rest.iter_mut().zip(other_offsets) {
+        *word = cells[(offset >> shift) as usize];
     }
 }

@@ -1,5 +1,7 @@
 //! The 8x8 matrices of each SIMD group, and arithmetic on them.
 
+use std::hint::black_box;
+
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_collect, try_repeat};
 use bedplate_metal_language::evaluate::{from_float, to_float};
@@ -97,13 +99,17 @@ pub fn encode(words: &mut [u32], values: &Values, scalar: Scalar) {
 /// Adds `left * right` to `sum`, and rounds that to `scalar`.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn add_product(sum: &mut Values, left: &Values, right: &Values, scalar: Scalar) {
-    let (sums, rights) = (sum.as_chunks_mut::<SIDE>().0, right.as_chunks::<SIDE>().0);
-    for inner in 0..SIDE {
-        for row in 0..SIDE {
+    let (lefts, rights) = (left.as_chunks::<SIDE>().0, right.as_chunks::<SIDE>().0);
+    for (sums, lefts) in sum.as_chunks_mut::<SIDE>().0.iter_mut().zip(lefts) {
+        let mut row = *sums;
+        for inner in 0..SIDE {
             for column in 0..SIDE {
-                sums[row][column] += left[row * SIDE + inner] * rights[inner][column];
+                row[column] += lefts[inner] * rights[inner][column];
             }
         }
+        *sums = row;
+        // Keeps each row in one vector. The compiler would otherwise transpose all three matrices.
+        black_box(());
     }
     with_constant!(scalar, {
         for value in sum {

@@ -6,7 +6,7 @@ use bedplate_base::error::{Result, bail};
 use bedplate_metal_language::Launch;
 use bedplate_metal_language::ir::{self, Space};
 
-use crate::access::{Access, Accesses};
+use crate::access::{Access, Accesses, are_adjacent};
 use crate::buffer_races::BufferHistory;
 use crate::cells::Cells;
 use crate::fault::{Cause, Outcome, Use, fault};
@@ -82,7 +82,9 @@ impl<'a> Memory<'a> {
     ) -> Outcome {
         match self {
             Self::Buffer(bytes, history) => {
-                if let Some(history) = history {
+                if let Some(history) = history
+                    && !history.add_private(accesses, None, bytes.len(), clock)?
+                {
                     history.read(accesses, clock, faults)?;
                 }
                 gather(bytes, accesses, values, first);
@@ -109,6 +111,14 @@ impl<'a> Memory<'a> {
     ) -> Outcome {
         match self {
             Self::Buffer(bytes, history) => {
+                if values.origins.is_none()
+                    && history.as_mut().map_or(Ok(true), |history| {
+                        history.add_private(accesses, Some(values.low), bytes.len(), clock)
+                    })?
+                {
+                    scatter(bytes, accesses, values);
+                    return Ok(());
+                }
                 for (place, access) in accesses.iter().enumerate() {
                     if let Some(source) = values.origin(place).site() {
                         let cause = Cause::Uninitialised(source, Use::Stored(access.memory));
@@ -126,9 +136,7 @@ impl<'a> Memory<'a> {
                 history.write(cells, accesses, values, clock, faults)?;
             }
             Self::Threadgroup(cells, None) | Self::Thread(cells) => {
-                for (place, access) in accesses.iter().enumerate() {
-                    cells.write(access, (values.get(place), values.origin(place)));
-                }
+                cells.write_all(accesses, values)
             }
         }
         Ok(())
@@ -180,10 +188,24 @@ fn little_endian(bytes: &[impl Byte]) -> u64 {
 }
 
 fn gather(bytes: &[impl Byte], accesses: &Accesses, values: &mut Row, first: usize) {
+    /// Atomic bytes cannot be loaded together, and copying them costs less than shifting them.
     #[inline(always)]
     fn words<const SIZE: usize>(bytes: &[impl Byte], offsets: &[u32], words: &mut [u32]) {
+        let copy = |word: &mut u32, from: &[_]| {
+            if SIZE < 4 {
+                *word = 0;
+            }
+            let to = bytemuck::bytes_of_mut(word);
+            (0..SIZE).for_each(|place| to[place] = Byte::value(&from[place]));
+            *word = u32::from_le(*word);
+        };
+        if are_adjacent(offsets, SIZE as u32) {
+            let elements = bytes[offsets[0] as usize..].chunks_exact(SIZE);
+            let pairs = words[..offsets.len()].iter_mut().zip(elements);
+            return pairs.for_each(|(word, element)| copy(word, element));
+        }
         for (word, &offset) in words.iter_mut().zip(offsets) {
-            *word = little_endian(&bytes[offset as usize..offset as usize + SIZE]) as u32;
+            copy(word, &bytes[offset as usize..offset as usize + SIZE]);
         }
     }
     let (bytes, offsets) = (&bytes[accesses.base..], accesses.offsets);
@@ -197,17 +219,29 @@ fn gather(bytes: &[impl Byte], accesses: &Accesses, values: &mut Row, first: usi
     }
 }
 
+fn scatter(bytes: &[AtomicU8], accesses: &Accesses, values: Input) {
+    #[inline(always)]
+    fn words<const SIZE: usize>(bytes: &[AtomicU8], offsets: &[u32], words: &[u32]) {
+        for (word, &offset) in words.iter().zip(offsets) {
+            let bytes = &bytes[offset as usize..offset as usize + SIZE];
+            for (place, byte) in bytes.iter().enumerate() {
+                byte.store((word >> (8 * place)) as u8, Ordering::Relaxed);
+            }
+        }
+    }
+    let (bytes, offsets) = (&bytes[accesses.base..], accesses.offsets);
+    match accesses.size {
+        1 => words::<1>(bytes, offsets, values.low),
+        2 => words::<2>(bytes, offsets, values.low),
+        _ => words::<4>(bytes, offsets, values.low),
+    }
+    if accesses.size == 8 {
+        words::<4>(&bytes[4..], offsets, values.high);
+    }
+}
+
 #[inline(always)]
 fn store(bytes: &[AtomicU8], access: Access, bits: u64) {
-    let store = |size: usize| {
-        let pairs = bytes[access.offset..][..size]
-            .iter()
-            .zip(bits.to_le_bytes());
-        pairs.for_each(|(byte, new)| byte.store(new, Ordering::Relaxed));
-    };
-    match access.size {
-        2 => store(2),
-        4 => store(4),
-        size => store(size),
-    }
+    let pairs = bytes[access.offset..][..access.size].iter().enumerate();
+    pairs.for_each(|(place, byte)| byte.store((bits >> (8 * place)) as u8, Ordering::Relaxed));
 }

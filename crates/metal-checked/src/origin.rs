@@ -17,7 +17,7 @@ pub struct Site(u32);
 
 impl Site {
     #[inline]
-    pub fn new(step: usize, thread: usize) -> Self {
+    pub const fn new(step: usize, thread: usize) -> Self {
         Self(((step as u32) << THREAD_BITS) | thread as u32)
     }
 

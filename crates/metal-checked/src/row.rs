@@ -84,6 +84,12 @@ impl<'a> Input<'a> {
             .map_or(Origin::INITIALISED, |origins| origins[thread])
     }
 
+    /// The low and the high words.
+    #[inline(always)]
+    pub fn words(&self) -> (&'a [u32], &'a [u32]) {
+        (self.low, self.high)
+    }
+
     /// The values in `range`, numbered from 0. It must not be uniform.
     #[inline(always)]
     pub fn part(self, range: Range<usize>) -> Self {
@@ -189,9 +195,12 @@ impl Row {
     /// Takes the type and values of `result`, which is left stale.
     #[inline(always)]
     pub fn take(&mut self, result: &mut Self) {
-        (self.scalar, self.uniform) = (result.scalar, result.uniform);
+        self.scalar = result.scalar;
         self.may_be_uninitialised = result.may_be_uninitialised;
-        if result.uniform.is_none() {
+        if let Some(bits) = result.uniform {
+            self.uniform = Some(bits);
+        } else {
+            self.uniform = None;
             mem::swap(&mut self.low, &mut result.low);
             if is_wide(result.scalar) {
                 mem::swap(&mut self.high, &mut result.high);

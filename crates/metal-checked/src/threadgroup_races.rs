@@ -6,7 +6,8 @@
 //!
 //! Most reads come between two barriers with no write between them, and cannot race. So reads of
 //! bytes that are unwritten since the last barrier are only logged. The cells learn of them if a
-//! write follows, and the next barrier throws the log away.
+//! write follows, and the next barrier throws the log away. Writes that are the first access to their
+//! cells are logged in the same way.
 
 use std::ops::Range;
 
@@ -18,6 +19,7 @@ use crate::cells::Cells;
 use crate::fault::{Cause, Outcome, fault, race};
 use crate::fault_log::FaultLog;
 use crate::origin::Site;
+use crate::races::touched::Touched;
 use crate::races::{Clock, Conflict, Event, Moment, same_simd_group};
 use crate::row::Input;
 use crate::threads::ThreadSet;
@@ -36,6 +38,10 @@ pub struct ThreadgroupHistory {
     since: u64,
     /// Covers the bytes that were written.
     written: Range<usize>,
+    /// The cells of the logged writes.
+    touched: Touched,
+    /// Whether the cells know of any access. If so, writes are no longer logged.
+    is_begun: bool,
     repeats: Vec<Repeats>,
     log: Log,
 }
@@ -57,11 +63,12 @@ struct Repeats {
     latest: Event,
 }
 
-/// Reads that the cells do not know of yet.
+/// Accesses that the cells do not know of yet.
 #[derive(Default)]
 struct Log {
-    /// Covers their bytes.
+    /// Covers the bytes of the reads.
     span: Range<usize>,
+    has_writes: bool,
     steps: Vec<LoggedStep>,
     offsets: Vec<u32>,
     /// Those of the steps that have no `first_thread`.
@@ -69,6 +76,7 @@ struct Log {
 }
 
 struct LoggedStep {
+    writes: bool,
     moment: Moment,
     step: usize,
     size: usize,
@@ -80,14 +88,20 @@ struct LoggedStep {
 
 impl Log {
     fn clear(&mut self) {
-        self.span = 0..0;
+        (self.span, self.has_writes) = (0..0, false);
         self.steps.clear();
         self.offsets.clear();
         self.threads.clear();
     }
 
     #[inline(always)]
-    fn push(&mut self, accesses: &Accesses, moment: Moment) -> Result<()> {
+    fn push(&mut self, accesses: &Accesses, writes: bool, moment: Moment) -> Outcome {
+        self.try_push(accesses, writes, moment)
+            .map_err(|error| fault(accesses.first_site(), Cause::OutOfMemory(error)))
+    }
+
+    #[inline(always)]
+    fn try_push(&mut self, accesses: &Accesses, writes: bool, moment: Moment) -> Result<()> {
         let count = accesses.offsets.len();
         let first_thread = accesses.consecutive_threads().map(|threads| threads.start);
         try_grow(&mut self.steps, 1, PURPOSE)?;
@@ -99,6 +113,7 @@ impl Log {
         }
         self.offsets.extend_from_slice(accesses.offsets);
         self.steps.push(LoggedStep {
+            writes,
             moment,
             step: accesses.step,
             size: accesses.size,
@@ -106,7 +121,11 @@ impl Log {
             count,
             first_thread,
         });
-        cover(&mut self.span, &accesses.span);
+        if writes {
+            self.has_writes = true;
+        } else {
+            cover(&mut self.span, &accesses.span);
+        }
         Ok(())
     }
 }
@@ -129,6 +148,8 @@ impl ThreadgroupHistory {
             cells: try_repeat(History::default(), cells.count(), PURPOSE)?,
             since: 0,
             written: 0..0,
+            touched: Touched::new(cells.bytes, cells.shift)?,
+            is_begun: false,
             repeats: Vec::new(),
             log: Log::default(),
         })
@@ -139,14 +160,17 @@ impl ThreadgroupHistory {
     fn catch_up(&mut self, clock: &Clock) {
         if self.since != clock.group_barrier() {
             (self.since, self.written) = (clock.group_barrier(), 0..0);
+            self.touched.clear();
+            self.is_begun = false;
             self.repeats.clear();
             self.log.clear();
         }
     }
 
-    /// Tells the cells of the logged reads. Call it before a barrier that a [`Moment`] cannot record.
+    /// Tells the cells of the logged accesses. Call it before a barrier that a [`Moment`] cannot record.
     pub fn empty_log(&mut self, clock: &Clock) {
         self.catch_up(clock);
+        self.is_begun = true;
         let (mut offsets, mut threads) = (self.log.offsets.iter(), self.log.threads.iter());
         for logged in &self.log.steps {
             for (place, &offset) in offsets.by_ref().take(logged.count).enumerate() {
@@ -156,7 +180,12 @@ impl ThreadgroupHistory {
                 };
                 let first = (logged.base + offset as usize) >> self.shift;
                 for history in &mut self.cells[first..first + (logged.size >> self.shift)] {
-                    history.record_read(Site::new(logged.step, thread), clock, logged.moment);
+                    let site = Site::new(logged.step, thread);
+                    if logged.writes {
+                        (history.write, history.repeats) = (logged.moment.stamp(site), None);
+                    } else {
+                        history.record_read(site, clock, logged.moment);
+                    }
                 }
             }
         }
@@ -172,16 +201,19 @@ impl ThreadgroupHistory {
         if self.log.offsets.len() >= MAX_LOGGED || self.log.steps.len() >= MAX_LOGGED / 16 {
             self.empty_log(clock);
         }
-        self.log.push(accesses, clock.moment()).map_err(|error| {
-            let site = Site::new(accesses.step, accesses.threads[0]);
-            fault(site, Cause::OutOfMemory(error))
-        })
+        self.log.push(accesses, false, clock.moment())
+    }
+
+    /// Tells the cells of what they must know to judge `accesses`.
+    fn begin(&mut self, accesses: &Accesses, clock: &Clock) {
+        if self.log.has_writes || overlap(&self.log.span, &accesses.span) {
+            self.empty_log(clock);
+        }
+        self.is_begun = true;
     }
 
     fn read_now(&mut self, accesses: &Accesses, clock: &Clock, faults: &FaultLog) -> Outcome {
-        if overlap(&self.log.span, &accesses.span) {
-            self.empty_log(clock);
-        }
+        self.begin(accesses, clock);
         for access in accesses.iter() {
             let first = access.offset >> self.shift;
             for history in &mut self.cells[first..first + (access.size >> self.shift)] {
@@ -204,10 +236,16 @@ impl ThreadgroupHistory {
         faults: &FaultLog,
     ) -> Outcome {
         self.catch_up(clock);
-        if overlap(&self.log.span, &accesses.span) {
-            self.empty_log(clock);
-        }
         cover(&mut self.written, &accesses.span);
+        if !self.is_begun
+            && !overlap(&self.log.span, &accesses.span)
+            && crate::takes_shortcuts()
+            && self.touched.add(accesses)
+        {
+            cells.write_all(accesses, values);
+            return self.log.push(accesses, true, clock.moment());
+        }
+        self.begin(accesses, clock);
         for (number, access) in accesses.iter().enumerate() {
             let (bits, origin) = (values.get(number), values.origin(number));
             for (index, place) in cells.parts(access) {

@@ -1,6 +1,8 @@
 //! The logical time of a threadgroup, by which `threadgroup_races` and `buffer_races` tell whether
 //! a barrier orders two accesses. It advances at each barrier.
 
+pub mod touched;
+
 use crate::grid::SIMD_WIDTH;
 use crate::origin::Site;
 use crate::threads::{SIMD_GROUPS, ThreadSet, threads_of};
@@ -12,6 +14,13 @@ pub struct Event {
     /// 0 for none.
     time: u64,
     pub site: Site,
+}
+
+impl Event {
+    pub const NONE: Self = Self {
+        time: 0,
+        site: Site::new(0, 0),
+    };
 }
 
 /// The parts of a clock that move at a `simdgroup_barrier` which every thread reaches. With them,

@@ -4,6 +4,8 @@
 //! SIMD group. Writes race if their values differ, unless the later thread had written the earlier
 //! value too: TVM often has every lane compute and store the same thing.
 
+mod private;
+
 use std::mem;
 
 use bedplate_base::error::Result;
@@ -15,6 +17,9 @@ use crate::fault_log::FaultLog;
 use crate::grid::SIMD_WIDTH;
 use crate::origin::Site;
 use crate::races::{Clock, Conflict, Event, same_simd_group};
+use private::PrivateCells;
+
+const PURPOSE: &str = "finding races";
 
 /// Once a group has touched this many cells of one buffer, their history is cleared.
 const MAX_CELLS: usize = 1 << 16;
@@ -23,6 +28,10 @@ const MAX_CELLS: usize = 1 << 16;
 pub struct BufferHistory {
     /// No access splits a cell, which holds `1 << shift` bytes.
     shift: u32,
+    /// Made at the first access. Until `is_shared`, it stands in for the table.
+    private: Option<Box<PrivateCells>>,
+    /// Whether two of the group's threads may have touched one cell.
+    is_shared: bool,
     /// A hash table of a power of two slots, at most half full. Unlike the standard one it keeps
     /// neighbouring cells together, and costs nothing to clear.
     slots: Vec<Slot>,
@@ -73,6 +82,20 @@ impl Latest {
 }
 
 impl History {
+    const UNTOUCHED: Self = Self {
+        reads: Latest([Event::NONE; 2]),
+        writes: Latest([Event::NONE; 2]),
+        value: 0,
+        writing_groups: 0,
+        writing_lanes: 0,
+    };
+
+    #[inline(always)]
+    fn write_first(&mut self, write: Event, value: u32) {
+        (self.writes.0[0], self.value) = (write, value);
+        (self.writing_groups, self.writing_lanes) = (group_bit(write.site), lane_bit(write.site));
+    }
+
     #[inline(always)]
     fn read(&mut self, site: Site, clock: &Clock) -> Result<(), Conflict> {
         if self.writing_groups & group_bit(site) == 0 {
@@ -116,6 +139,8 @@ impl BufferHistory {
     pub fn new(cell_bytes: u32) -> Self {
         Self {
             shift: cell_bytes.ilog2(),
+            private: None,
+            is_shared: false,
             slots: Vec::new(),
             count: 0,
             generation: 1,
@@ -123,8 +148,56 @@ impl BufferHistory {
     }
 
     pub fn clear(&mut self) {
+        self.forget_table();
+        self.is_shared = false;
+        if let Some(private) = &mut self.private {
+            private.clear();
+        }
+    }
+
+    fn forget_table(&mut self) {
         self.generation += 1;
         self.count = 0;
+    }
+
+    /// Notes a whole step of reads, or of writes of `values`, if each thread keeps to cells of its
+    /// own. Otherwise it is false, and they must go to [`Self::read`] or [`Self::write`].
+    pub fn add_private(
+        &mut self,
+        accesses: &Accesses,
+        values: Option<&[u32]>,
+        buffer_bytes: usize,
+        clock: &Clock,
+    ) -> Outcome<bool> {
+        if self.is_shared || accesses.size != 1 << self.shift || !crate::takes_shortcuts() {
+            return Ok(false);
+        }
+        let mut add = || {
+            let private = match &mut self.private {
+                Some(private) => private,
+                empty => empty.insert(Box::new(PrivateCells::new(buffer_bytes, self.shift)?)),
+            };
+            private.add(accesses, values, clock)
+        };
+        add().map_err(|error| fault(accesses.first_site(), Cause::OutOfMemory(error)))
+    }
+
+    /// Moves the private cells to the table.
+    #[cold]
+    fn share(&mut self) -> Result<()> {
+        self.is_shared = true;
+        let Some(private) = self.private.take() else {
+            return Ok(());
+        };
+        for cell in private.cells() {
+            let (history, _) = self.history_of(cell.offset >> self.shift)?;
+            history.reads.0[0] = cell.read.unwrap_or_default();
+            if let Some((write, value)) = cell.write {
+                history.write_first(write, value);
+            }
+        }
+        self.private = Some(private);
+        Ok(())
     }
 
     pub fn read(&mut self, accesses: &Accesses, clock: &Clock, faults: &FaultLog) -> Outcome {
@@ -152,8 +225,7 @@ impl BufferHistory {
             let value = (bits >> (part * cell_bits)) as u32 & (u32::MAX >> (32 - cell_bits));
             let (history, is_new) = self.cell(access, part)?;
             if is_new {
-                (history.writes.0[0], history.value) = (clock.stamp(site), value);
-                (history.writing_groups, history.writing_lanes) = (group_bit(site), lane_bit(site));
+                history.write_first(clock.stamp(site), value);
             } else if let Err(conflict) = history.write(site, value, clock) {
                 faults.report(race(access, true, conflict))?;
             }
@@ -164,21 +236,27 @@ impl BufferHistory {
     /// The history of one cell of `access`, and whether this is the first access to that cell.
     #[inline(always)]
     fn cell(&mut self, access: Access, part: usize) -> Outcome<(&mut History, bool)> {
-        if 2 * self.count == self.slots.len() {
-            self.make_room()
-                .map_err(|error| fault(access.site, Cause::OutOfMemory(error)))?;
+        let failure = |error| fault(access.site, Cause::OutOfMemory(error));
+        if !self.is_shared {
+            self.share().map_err(failure)?;
         }
-        let (cell, generation) = ((access.offset >> self.shift) + part, self.generation);
+        self.history_of((access.offset >> self.shift) + part)
+            .map_err(failure)
+    }
+
+    #[inline(always)]
+    fn history_of(&mut self, cell: usize) -> Result<(&mut History, bool)> {
+        if 2 * self.count == self.slots.len() {
+            self.make_room()?;
+        }
+        let generation = self.generation;
         let index = self.find(cell);
         let slot = &mut self.slots[index];
         let is_new = slot.generation != generation;
         if is_new {
             self.count += 1;
-            *slot = Slot {
-                generation,
-                cell,
-                history: History::default(),
-            };
+            (slot.generation, slot.cell) = (generation, cell);
+            slot.history = History::UNTOUCHED;
         }
         Ok((&mut slot.history, is_new))
     }
@@ -204,10 +282,10 @@ impl BufferHistory {
     #[cold]
     fn make_room(&mut self) -> Result<()> {
         if self.count == MAX_CELLS {
-            self.clear();
+            self.forget_table();
             return Ok(());
         }
-        let larger = try_repeat(Slot::default(), 256.max(4 * self.count), "finding races")?;
+        let larger = try_repeat(Slot::default(), 256.max(4 * self.count), PURPOSE)?;
         for slot in mem::replace(&mut self.slots, larger) {
             if slot.generation == self.generation {
                 let index = self.find(slot.cell);
