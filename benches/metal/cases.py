@@ -66,7 +66,7 @@ class Case:
 
         return check
 
-    def module(self) -> metal.Module:
+    def module(self, device: str) -> metal.Module:
         kinds = ("int", "uint", "float")
         functions = {
             name: metal.Function(
@@ -76,11 +76,11 @@ class Case:
             for name, entry in self.metal_plan["functions"].items()
             for types in [entry["arg_types"]]
         }
-        return metal.Module.from_source(self.metal_source, functions, device="native")
+        return metal.Module.from_source(self.metal_source, functions, device=device)
 
-    def launches(self, arrays: Arrays) -> list[Callable[[], None]]:
+    def launches(self, arrays: Arrays, device: str = "native") -> list[Callable[[], None]]:
         """One call per launch. Each returns when its kernel has finished."""
-        module = self.module()
+        module = self.module(device)
 
         def bound(launch: Plan) -> Callable[[], None]:
             kernel = module.kernel(launch["kernel"])
