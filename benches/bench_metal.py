@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Benchmark, Contender, build_cpp, seconds
-from metal import checking, model
+from metal import checking, clang, model
 from metal.cases import Case, aligned_zeros, cases
 from metal.pocl import Pocl, Program
 from results import OURS, WORK
@@ -163,6 +163,7 @@ def main() -> None:
     if to_build := chosen("build"):
         builds(bench, to_build)
     model.run(bench)
+    clang.run(bench)
     checking.run(bench)
     device = bedplate.metal.find_device("native").description
     bench.finish(f"{device}; {pocl.version if pocl else 'no peers'}")
