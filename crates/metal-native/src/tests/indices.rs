@@ -162,6 +162,31 @@ fn wide_comparisons_are_exact_where_the_lanes_wrap() {
     }
 }
 
+#[test]
+fn wide_comparisons_stay_in_the_loop_that_changes_their_terms() {
+    let source = "kernel void main(device const long* given [[buffer(0)]],
+            device long* out [[buffer(1)]], uint t [[thread_position_in_threadgroup]]) {
+        long limit = given[0], count = given[1], sum = 0;
+        for (long j = 0; j < count; ++j) {
+            if (j + (long)t < limit) { sum += 1 + j; }
+            if (given[j + 2] + (long)t < limit) { sum += 100; }
+            for (long k = 0; k < count; ++k) {
+                if (j * 3 + k + (long)t == limit) { sum += 10000; }
+            }
+        }
+        out[t] = sum;
+    }";
+    let given = [9, 3, 1, 5, -2];
+    let buffers = [given.map(i64::to_le_bytes).concat(), vec![0; 16 * 8]];
+    let generator = generator_of(source);
+    let vectorised = generator.vectorise([16, 1, 1], LaunchClass::NoAlias);
+    let (code, _) = generator.emit(&vectorised.unwrap()).unwrap();
+    assert!(code.matches("= IN_HALVES(").count() >= 3, "{code}");
+    for native in Native::variants() {
+        agree(&native, source, &buffers, [1, 1, 1], &[[16, 1, 1]]);
+    }
+}
+
 /// Each address is in bounds only because a second large number cancels the first.
 #[test]
 fn an_index_may_come_near_the_limits_of_its_type() {

@@ -109,13 +109,17 @@ impl Emitter<'_> {
         type_name(self.graph[value].ty, self.levels[value])
     }
 
-    /// Its operands have names already.
+    /// What its expression mentions has names already.
     fn place_of_floating(&self, value: Value) -> usize {
         if self.levels[value] == Level::Group {
             return self.innermost_group_block();
         }
-        let operands = self.graph.operands(value);
-        let needed = operands
+        let mut mentioned = self.graph.operands(value);
+        if self.comparison_in_halves(value).is_some() {
+            let terms = (mentioned.iter()).flat_map(|&each| self.graph.as_linear(each).0);
+            mentioned = terms.map(|(term, _)| term).collect();
+        }
+        let needed = mentioned
             .iter()
             .filter_map(|operand| self.depths[operand.index()])
             .max();
@@ -144,10 +148,7 @@ impl Emitter<'_> {
             Node::Apply(operator, operands) => (*operator, &operands[..]),
             other => unreachable!("{other:?} is not computed"),
         };
-        if let Operator::Call(function @ ("equal" | "less_signed" | "less_unsigned")) = operator
-            && level == Level::Lane
-            && operands.iter().all(|&each| self.has_halves(each))
-        {
+        if let Some(function) = self.comparison_in_halves(value) {
             let [left, right] = [0, 1].map(|index| self.halves(operands[index]));
             return format!("IN_HALVES({function}, {left}, {right})");
         }
@@ -195,6 +196,17 @@ impl Emitter<'_> {
                 }
             }
         }
+    }
+
+    /// Its function, if it is a comparison that mentions its operands' terms and not the operands.
+    fn comparison_in_halves(&self, value: Value) -> Option<&'static str> {
+        let Node::Apply(Operator::Call(function), operands) = &self.graph[value].node else {
+            return None;
+        };
+        (matches!(*function, "equal" | "less_signed" | "less_unsigned")
+            && self.levels[value] == Level::Lane
+            && operands.iter().all(|&each| self.has_halves(each)))
+        .then_some(*function)
     }
 
     /// Whether it is 64 bits wide, and a scalar plus a constant for each lane.

@@ -22,11 +22,11 @@ COMPARISON(less_signed, <, as_signed)
 // The same for operands that were never whole, since GCC keeps a `v64` in memory. One half has lanes
 // 0, 1, 4 and 5, so that joining the results is one instruction.
 #define IN_HALVES(name, a_first, a_second, b_first, b_second) \
-    joIN_HALVES(name##_half(a_first, b_first), name##_half(a_second, b_second))
+    join_halves(name##_half(a_first, b_first), name##_half(a_second, b_second))
 #define equal_half(a, b) vf((a) == (b))
 #define less_unsigned_half(a, b) vf((a) < (b))
 #define less_signed_half(a, b) vf(signed_half64(a) < signed_half64(b))
-INLINE v32 joIN_HALVES(vf first, vf second) { return v32(SHUFFLE(first, second, 0, 2, 8, 10, 4, 6, 12, 14)); }
+INLINE v32 join_halves(vf first, vf second) { return v32(SHUFFLE(first, second, 0, 2, 8, 10, 4, 6, 12, 14)); }
 
 // [always]
 // Marks a bound that the generator has proved.
