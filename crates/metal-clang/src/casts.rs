@@ -15,7 +15,7 @@ impl<'a> Casts<'a> {
             return Self(HashSet::new());
         }
         let mut types = HashSet::from(["half", "bfloat"]);
-        let (mut values, mut is_in_typedef) = (HashSet::new(), false);
+        let (mut others, mut is_in_typedef) = (HashSet::new(), false);
         for index in 0..tokens.len() {
             let (before, word, after) =
                 (tokens.before(index), tokens.at(index), tokens.at(index + 1));
@@ -28,11 +28,15 @@ impl<'a> Casts<'a> {
                 || (is_in_typedef && after == ";")
             {
                 types.insert(word);
-            } else if tokens.declares_value(index) {
-                values.insert(word);
+            } else if tokens.declares_value(index)
+                || (matches!(before, "*" | "&") && matches!(after, "," | ")" | ";" | "["))
+                || matches!(before, "struct" | "class" | "union")
+            {
+                // A struct's name is here because its constructors look like casts.
+                others.insert(word);
             }
         }
-        Self(&types - &values)
+        Self(&types - &others)
     }
 
     /// The type, if the bracket at `index` opens a cast like `(T) x`.

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use crate::tokens::Tokens;
+use crate::tokens::{Span, Tokens};
 use crate::words::is_space;
 
 /// What one source declares.
@@ -57,6 +57,7 @@ impl<'a> Operands<'a> {
             let is_shared = last == before + 1 && self.shared.contains(name);
             (tokens.at(before + 1) == "*" || name == "]" || tokens.is_member(last) || is_shared)
                 && !self.bit_fields.contains(name)
+                && !has_closing_angle(tokens, before + 1..after)
         };
         operands
             .into_iter()
@@ -64,6 +65,11 @@ impl<'a> Operands<'a> {
             .filter(may_be_in_memory)
             .collect()
     }
+}
+
+/// A `>` makes a value that is not in memory, or else ends the operand, as in `f<a ? 1 : 2>(b).x`.
+fn has_closing_angle(tokens: &Tokens, span: Span) -> bool {
+    (tokens.outermost(span)).any(|at| tokens.at(at) == ">" && tokens.before(at) != "-")
 }
 
 /// Whether the `?` at `index` is in `T& name = ...`, which needs its operands' address space.

@@ -49,6 +49,9 @@ EXPRESSIONS = {
     "[=] { float4 v = {2.0f * one}; return v.x + v.w + float3{1, 2}.z + float4(one).w; }()": 3,
     "[=] { float4 v = one; v.wz.x = 5; thread float4* p = &v; return p->zw.y + v.rgb.gb.y; }()": 6,
     "(one ? pairs[1].value : float2(0)).y + (one ? bias : float2(0)).x": 11,
+    "[=] { vec<int, true ? 2 : 3> v[1]; v[0] = one; return v[0].y; }()": 1,
+    "(one ? int2(one) >> 1 : int2(7)).x + array<int, true ? 2 : 1>{one, 5}[1]": 5,
+    "Loader(Pair{float2(3 * one)}).first + behind(table)": 23,
     "all(isnan(bfloat2(NAN * one))) + reflect(float2(one, -1), float2(0, 2)).y": 2,
     "pack_float_to_unorm565(float3(0, one, 0)) + unpack_unorm10a2_to_half(one << 30).w * 3": 2017,
     "pack_float_to_srgb_unorm4x8(float4(0.5f * one, 0, 0, 0))": 188,
@@ -75,6 +78,9 @@ def test_expressions(device):
             T get() const thread {{ return 2 * value; }}
             T get() const device {{ return 2 * value; }}
         }};
+        template <typename Loader, typename V> void unused(Loader, V) {{}}
+        struct Loader {{ Loader(Pair pair) : first(pair.value.x) {{}} float first; }};
+        template <typename T> T behind(constant T* V) {{ return *((V) + 1); }}
         kernel void k(device float* out, constant int& given) {{ int one = given;\n{stores} }}"""
     out = np.zeros(len(EXPRESSIONS), "f4")
     run(source, out, np.int32(1), device=device)
@@ -227,7 +233,7 @@ def test_what_a_mac_refuses_is_refused_at_the_users_line():
         pytest.param(
             "int f(int n) { return n < 2 ? n : f(n - 1) * f(n - 2); }"
             "kernel void k(device int* x) { *x = f(*x); }",
-            "recursive",
+            "`f` is recursive",
             marks=pytest.mark.full,
         ),
         pytest.param(

@@ -6,7 +6,6 @@ use bedplate_metal_language::ir::{
 };
 
 use super::context::malformed;
-use super::memories::global_name;
 use super::parts::{Part, constant};
 use super::state::Importer;
 use crate::llvm::{Instruction, Typed};
@@ -139,7 +138,7 @@ impl<'a> Importer<'a> {
                 ));
             }
             _ if call.detail.starts_with('@') => {
-                let name = global_name(call.detail);
+                let name = function_name(call.detail);
                 return self.refuse(format!(
                     "the function `{name}` is recursive, or is declared and never defined"
                 ));
@@ -235,5 +234,43 @@ impl<'a> Importer<'a> {
             self.along_axis("dispatched_group_size", axis)?,
         );
         Ok(self.binary(Binary::Multiply, groups, size))
+    }
+}
+
+/// `f` for `@_ZN5outer1fEi`. Each name follows its length, and the parameters' types come last.
+fn function_name(symbol: &str) -> &str {
+    let symbol = symbol.trim_matches(['@', '"']);
+    let Some(mangled) = symbol.strip_prefix("_Z") else {
+        return symbol;
+    };
+    let (mut name, mut rest) = (symbol, mangled.trim_start_matches(['N', 'K', 'L']));
+    loop {
+        let text = rest.trim_start_matches(|each: char| each.is_ascii_digit());
+        let length = rest[..rest.len() - text.len()].parse();
+        let Some(next) = length.ok().and_then(|length| text.split_at_checked(length)) else {
+            return name;
+        };
+        (name, rest) = (next.0, next.1.trim_start_matches('L'));
+        if !mangled.starts_with('N') {
+            return name;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::function_name;
+
+    #[test]
+    fn a_function_is_named_as_its_source_names_it() {
+        for symbol in [
+            "@_Z1fi",
+            "@_ZL1f3Foo",
+            "@_ZNK5outer1fIfEET_",
+            "@_ZN1aL1fEv",
+            "@f",
+        ] {
+            assert_eq!(function_name(symbol), "f", "{symbol}");
+        }
     }
 }

@@ -227,7 +227,7 @@ fn local_name(name: &str) -> &str {
 }
 
 /// The last name in a mangled one, where each is preceded by its length.
-pub fn global_name(name: &str) -> &str {
+fn global_name(name: &str) -> &str {
     let name = name.trim_matches(['@', '"']);
     let ends = [
         name.len(),
