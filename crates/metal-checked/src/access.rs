@@ -10,6 +10,9 @@ use crate::arithmetic::small_limit;
 use crate::origin::Site;
 use crate::row::{Input, is_wide};
 
+/// What the records of accesses are wanted for, in the error that says there is no memory.
+pub const FINDING_RACES: &str = "finding races";
+
 /// An access whose bounds and alignment have been checked.
 #[derive(Clone, Copy)]
 pub struct Access {

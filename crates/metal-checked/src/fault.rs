@@ -1,13 +1,14 @@
 //! What can go wrong in a kernel, and the report that says so.
 
 use bedplate_base::error::Error;
-use bedplate_metal_language::ir::{MatrixAction, MemoryId, Operation, Position, Space};
-use bedplate_metal_language::{Finding, Listing, Rule, SourceLine, Witness};
+use bedplate_metal_language::ir::{MatrixAction, MemoryId, Operation, Space};
+use bedplate_metal_language::{Finding, Listing, Rule, Witness};
 
 use crate::access::{Access, Bounds};
 use crate::grid::position_in;
 use crate::origin::Site;
 use crate::races::Conflict;
+use crate::reporter::Reporter;
 use crate::steps::{Bytecode, Step};
 use crate::strict::{Breach, access_of, rule_of_mark};
 use crate::threads::ThreadSet;
@@ -157,42 +158,7 @@ impl Fault {
     }
 }
 
-/// Turns the machine's numbers into the source's terms.
-pub struct Reporter<'a> {
-    pub code: &'a Bytecode,
-    listing: &'a dyn Listing,
-    group_size: [u32; 3],
-}
-
 impl Reporter<'_> {
-    fn position(&self, site: Site) -> Position {
-        self.code.positions[site.step()]
-    }
-
-    fn quote(&self, site: Site) -> SourceLine {
-        self.listing.quote(self.position(site)).into()
-    }
-
-    pub fn line(&self, site: Site) -> String {
-        self.quote(site).location()
-    }
-
-    pub fn thread(&self, thread: usize) -> String {
-        let [x, y, z] = position_in(self.group_size, thread);
-        format!("thread ({x}, {y}, {z})")
-    }
-
-    pub fn memory(&self, id: MemoryId) -> String {
-        let memory = self.code.kernel.memory(id);
-        let kind = match memory.space {
-            Space::Buffer { .. } => "buffer",
-            Space::Table(_) => "constant",
-            Space::Threadgroup { .. } => "threadgroup memory",
-            Space::Thread { .. } => "thread memory",
-        };
-        format!("{kind} `{}`", memory.name)
-    }
-
     fn describe(&self, cause: &Cause) -> String {
         let noun = |writes| if writes { "write" } else { "read" };
         match *cause {

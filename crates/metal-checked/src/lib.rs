@@ -11,7 +11,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `program` | [`Program`]: compiles a kernel, and spreads a launch's groups over the pool |
-//! | `translate`, `steps` | flatten the IR into bytecode |
+//! | `translate`, `writes`, `steps` | flatten the IR into bytecode |
 //! | `machine` | the state of one threadgroup, and its control flow |
 //! | `arithmetic`, `simd`, `load_store`, `matrix_ops`, `atomics` | the other steps |
 //! | `row`, `memory`, `cells`, `access`, `matrices` | registers, memories and SIMD-group matrices |
@@ -19,7 +19,7 @@
 //! | `origin` | tracks uninitialised values |
 //! | `races`, `threadgroup_races`, `buffer_races` | find races on threadgroup memory and on buffers |
 //! | `strict` | the rules that only the strict device has |
-//! | `fault`, `fault_log` | the faults and their reports, and those that a launch has met |
+//! | `fault`, `reporter`, `fault_log` | the faults and their reports, and those that a launch has met |
 //! | `policy` | which faults count, and what they do to a launch |
 //!
 //! ```
@@ -59,6 +59,7 @@ mod origin;
 mod policy;
 mod program;
 mod races;
+mod reporter;
 mod row;
 mod simd;
 mod steps;
@@ -66,6 +67,7 @@ mod strict;
 mod threadgroup_races;
 mod threads;
 mod translate;
+mod writes;
 
 #[cfg(test)]
 mod tests;

@@ -99,7 +99,11 @@ impl Program {
     ) -> Result<Vec<Finding>> {
         let has_one_group = parts.len() == 1 && first.groups == [1; 3];
         let is_serial = usage.depends_on_order || self.has_overlapped.load(Ordering::Relaxed);
-        let races = LaunchRaces::new(usage.regions(&self.code, first), has_one_group, is_serial)?;
+        let races = LaunchRaces::new(
+            usage.regions(&self.code.kernel, &self.code.cell_bytes, first),
+            has_one_group,
+            is_serial,
+        )?;
         let findings = self.find_faults(parts, Some(&races))?;
         if !races.has_overlap() {
             return Ok(findings);

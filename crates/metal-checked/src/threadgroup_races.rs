@@ -14,7 +14,7 @@ use std::ops::Range;
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_grow, try_repeat};
 
-use crate::access::Accesses;
+use crate::access::{Accesses, FINDING_RACES};
 use crate::cells::Cells;
 use crate::fault::{Cause, Outcome, fault, race};
 use crate::fault_log::FaultLog;
@@ -23,8 +23,6 @@ use crate::races::touched::Touched;
 use crate::races::{Clock, Conflict, Event, Moment, same_simd_group};
 use crate::row::Input;
 use crate::threads::ThreadSet;
-
-const PURPOSE: &str = "finding races";
 
 /// The log is emptied into the cells once it has this many offsets, or a sixteenth as many steps.
 const MAX_LOGGED: usize = 1 << 18;
@@ -104,10 +102,10 @@ impl Log {
     fn try_push(&mut self, accesses: &Accesses, writes: bool, moment: Moment) -> Result<()> {
         let count = accesses.offsets.len();
         let first_thread = accesses.consecutive_threads().map(|threads| threads.start);
-        try_grow(&mut self.steps, 1, PURPOSE)?;
-        try_grow(&mut self.offsets, count, PURPOSE)?;
+        try_grow(&mut self.steps, 1, FINDING_RACES)?;
+        try_grow(&mut self.offsets, count, FINDING_RACES)?;
         if first_thread.is_none() {
-            try_grow(&mut self.threads, count, PURPOSE)?;
+            try_grow(&mut self.threads, count, FINDING_RACES)?;
             let threads = accesses.threads.iter().map(|&thread| thread as u16);
             self.threads.extend(threads);
         }
@@ -145,7 +143,7 @@ impl ThreadgroupHistory {
     pub fn new(cells: &Cells) -> Result<Self> {
         Ok(Self {
             shift: cells.shift,
-            cells: try_repeat(History::default(), cells.count(), PURPOSE)?,
+            cells: try_repeat(History::default(), cells.count(), FINDING_RACES)?,
             since: 0,
             written: 0..0,
             touched: Touched::new(cells.bytes, cells.shift)?,
@@ -255,7 +253,7 @@ impl ThreadgroupHistory {
                     (history.write, history.repeats) = (clock.stamp(access.site), None);
                     continue;
                 }
-                try_grow(&mut self.repeats, 1, PURPOSE)
+                try_grow(&mut self.repeats, 1, FINDING_RACES)
                     .map_err(|error| fault(access.site, Cause::OutOfMemory(error)))?;
                 if let Err(conflict) = history.write(access.site, is_same, clock, &mut self.repeats)
                 {

@@ -296,7 +296,7 @@ mod tests {
             for lower in [0, 1, 0xfff] {
                 let value = f32::from_bits(upper << 12 | lower);
                 let expected = f16::from_f32(value).to_bits();
-                assert_eq!(round_to_half(value), expected.into(), "{value:e}");
+                assert_eq!(round_to_half(value), u32::from(expected), "{value:e}");
             }
         }
     }

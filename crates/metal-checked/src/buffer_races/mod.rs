@@ -11,18 +11,13 @@ use std::mem;
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_repeat;
 
-use crate::access::{Access, Accesses};
+use crate::access::{Access, Accesses, FINDING_RACES};
 use crate::fault::{Cause, Outcome, fault, race};
 use crate::fault_log::FaultLog;
 use crate::grid::SIMD_WIDTH;
 use crate::origin::Site;
 use crate::races::{Clock, Conflict, Event, same_simd_group};
-use private::PrivateCells;
-
-const PURPOSE: &str = "finding races";
-
-/// Once a group has touched this many cells of one buffer, their history is cleared.
-const MAX_CELLS: usize = 1 << 16;
+use private::{MAX_CELLS, PrivateCells};
 
 /// What one group has done to one buffer.
 pub struct BufferHistory {
@@ -285,7 +280,7 @@ impl BufferHistory {
             self.forget_table();
             return Ok(());
         }
-        let larger = try_repeat(Slot::default(), 256.max(4 * self.count), PURPOSE)?;
+        let larger = try_repeat(Slot::default(), 256.max(4 * self.count), FINDING_RACES)?;
         for slot in mem::replace(&mut self.slots, larger) {
             if slot.generation == self.generation {
                 let index = self.find(slot.cell);

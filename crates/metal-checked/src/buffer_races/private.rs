@@ -6,11 +6,13 @@
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_grow, try_push};
 
-use super::{MAX_CELLS, PURPOSE};
-use crate::access::Accesses;
+use crate::access::{Accesses, FINDING_RACES};
 use crate::origin::Site;
 use crate::races::touched::Touched;
 use crate::races::{Clock, Event, Moment};
+
+/// Once a group has touched this many cells of one buffer, their history is cleared.
+pub const MAX_CELLS: usize = 1 << 16;
 
 /// How far back a step's cells are looked for.
 const MAX_SEARCH: usize = 64;
@@ -96,8 +98,8 @@ impl PrivateCells {
         if start + count >= MAX_CELLS || !self.touched.add(accesses) {
             return Ok(None);
         }
-        try_grow(&mut self.offsets, count, PURPOSE)?;
-        try_grow(&mut self.values, count, PURPOSE)?;
+        try_grow(&mut self.offsets, count, FINDING_RACES)?;
+        try_grow(&mut self.values, count, FINDING_RACES)?;
         self.offsets.extend_from_slice(accesses.offsets);
         self.values.resize(start + count, 0);
         let run = Run {
@@ -107,7 +109,7 @@ impl PrivateCells {
             read: None,
             write: None,
         };
-        try_push(&mut self.runs, run, PURPOSE)?;
+        try_push(&mut self.runs, run, FINDING_RACES)?;
         Ok(Some(self.runs.len() - 1))
     }
 

@@ -8,37 +8,18 @@ use bedplate_base::fork::lock;
 use bedplate_base::memory::{try_push, try_repeat};
 use bedplate_metal_language::ir::{Barrier, BarrierScope, FenceScope, MemoryFlags, MemoryId};
 
-use super::PURPOSE;
 use super::group_races::{Group, GroupRaces};
 use super::history::{Conflict, Histories};
 use super::launch::{LaunchRaces, Schedule};
 use super::order::{Event, Kind, Order};
 use super::pages::{PAGE_CELLS, Pages};
 use super::reads::PendingReads;
-use crate::access::Accesses;
+use super::sweep::{Sweep, Touch};
+use crate::access::{Accesses, FINDING_RACES};
 use crate::grid::SIMD_WIDTH;
 use crate::origin::Site;
 use crate::row::Input;
 use crate::threads::ThreadSet;
-
-/// What is the same for every access that one step makes.
-#[derive(Clone, Copy, Debug)]
-pub struct Sweep {
-    pub step: usize,
-    pub memory: MemoryId,
-    pub kind: Kind,
-    /// The bytes of each access.
-    pub size: usize,
-}
-
-/// One thread's part in a [`Sweep`], which is inside the memory and aligned.
-#[derive(Clone, Copy)]
-pub struct Touch {
-    pub thread: usize,
-    pub offset: usize,
-    /// What a plain write stores, and otherwise 0.
-    pub bits: u64,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Race {
@@ -94,7 +75,7 @@ impl<'a> Detector<'a> {
         let mut detector = Self {
             launch,
             shadows: Vec::new(),
-            places: try_repeat(None, memories, PURPOSE)?,
+            places: try_repeat(None, memories, FINDING_RACES)?,
             device: Order::new(),
             threadgroup: Order::new(),
             conflicts: Vec::new(),
@@ -123,7 +104,7 @@ impl<'a> Detector<'a> {
             last_saved_chunk: None,
             pending: PendingReads::default(),
         };
-        try_push(&mut self.shadows, shadow, PURPOSE)
+        try_push(&mut self.shadows, shadow, FINDING_RACES)
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bedplate_metal_language::ir::{Action, Kernel, Operand, Operation, Register, Space, Statement};
 use bedplate_metal_language::operands::operands_of;
 
-use crate::translate::for_each_write;
+use crate::writes::for_each_write;
 
 /// Whether a thread that gets to the end of this loop's body is certain to get there again.
 pub fn is_endless(kernel: &Kernel, statement: &Statement) -> bool {

@@ -10,10 +10,10 @@ use bedplate_base::error::Result;
 use bedplate_base::fork::lock;
 use bedplate_base::memory::{try_collect, try_grow, try_repeat};
 
-use super::PURPOSE;
 use super::order::Kind;
 use super::pages::{Marks, PAGE_CELLS, Page};
 use super::regions::Region;
+use crate::access::FINDING_RACES;
 
 const CHUNK_PAGES: usize = 512;
 
@@ -35,7 +35,7 @@ fn chunk_bytes(region: &Region) -> usize {
 impl Footprints {
     pub fn new(region: &Region) -> Result<Self> {
         let chunks = (0..region.length.div_ceil(chunk_bytes(region))).map(|_| Ok(Mutex::default()));
-        try_collect(chunks, PURPOSE).map(Self)
+        try_collect(chunks, FINDING_RACES).map(Self)
     }
 
     /// Call it before any write to `page`. `last_chunk` is the caller's memory of the last call.
@@ -48,7 +48,7 @@ impl Footprints {
         let (saved, size) = (&mut lock(&self.0[number]).saved, chunk_bytes(region));
         if saved.is_empty() {
             let parts = || region.writable_bytes(number * size, (number + 1) * size);
-            try_grow(saved, parts().map(<[_]>::len).sum(), PURPOSE)?;
+            try_grow(saved, parts().map(<[_]>::len).sum(), FINDING_RACES)?;
             parts().for_each(|part| {
                 saved.extend(part.iter().map(|byte| byte.load(Ordering::Relaxed)))
             });
@@ -75,7 +75,7 @@ impl Footprints {
         for run in pages.chunk_by(|a, b| a.number / CHUNK_PAGES == b.number / CHUNK_PAGES) {
             let all = &mut lock(&self.0[run[0].number / CHUNK_PAGES]).marks;
             if all.is_empty() {
-                *all = try_repeat(Marks::default(), CHUNK_PAGES, PURPOSE)?;
+                *all = try_repeat(Marks::default(), CHUNK_PAGES, FINDING_RACES)?;
             }
             for page in run {
                 let others = &mut all[page.number % CHUNK_PAGES];

@@ -5,9 +5,9 @@
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_push;
 
-use super::PURPOSE;
 use super::order::{Kind, Order};
 use super::pages::{PAGE_CELLS, Pages};
+use crate::access::FINDING_RACES;
 use crate::origin::Site;
 
 /// A threadgroup's place in the grid, and its size.
@@ -53,7 +53,7 @@ impl GroupRaces {
     }
 
     pub fn start_group(&mut self, group: Group) -> Result<()> {
-        try_push(&mut self.groups, (group, 0), PURPOSE)
+        try_push(&mut self.groups, (group, 0), FINDING_RACES)
     }
 
     pub fn end_group(&mut self, order: &Order) {
@@ -74,7 +74,7 @@ impl GroupRaces {
         self.last_page = match pages.find(number, self.last_page) {
             Some(index) => index,
             None => {
-                try_push(cells, Default::default(), PURPOSE)?;
+                try_push(cells, Default::default(), FINDING_RACES)?;
                 pages.add(number)?
             }
         };

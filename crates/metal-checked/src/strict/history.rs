@@ -8,8 +8,8 @@
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_push, try_repeat};
 
-use super::PURPOSE;
 use super::order::{Event, Kind, Order};
+use crate::access::FINDING_RACES;
 use crate::origin::Site;
 
 #[derive(Clone, Copy, Default)]
@@ -45,7 +45,7 @@ pub struct Histories {
 impl Histories {
     pub fn new(cells: usize) -> Result<Self> {
         Ok(Self {
-            cells: try_repeat(Cell::default(), cells, PURPOSE)?,
+            cells: try_repeat(Cell::default(), cells, FINDING_RACES)?,
             lists: vec![Vec::new()],
             free_lists: Vec::new(),
         })
@@ -55,7 +55,7 @@ impl Histories {
     #[inline]
     pub fn grow_to(&mut self, cells: usize) -> Result<()> {
         (self.cells.len()..cells)
-            .try_for_each(|_| try_push(&mut self.cells, Cell::default(), PURPOSE))
+            .try_for_each(|_| try_push(&mut self.cells, Cell::default(), FINDING_RACES))
     }
 
     /// Records a read in the common cases that have no race, and says whether it was one.
@@ -102,7 +102,7 @@ impl Histories {
             cell.list = match self.free_lists.pop() {
                 Some(list) => list,
                 None => {
-                    try_push(&mut self.lists, Vec::new(), PURPOSE)?;
+                    try_push(&mut self.lists, Vec::new(), FINDING_RACES)?;
                     self.lists.len() as u32 - 1
                 }
             };
@@ -174,7 +174,7 @@ impl Histories {
             try_push(
                 &mut self.free_lists,
                 std::mem::take(&mut cell.list),
-                PURPOSE,
+                FINDING_RACES,
             )?;
         }
         Ok(())
@@ -226,5 +226,5 @@ fn keep(list: &mut Vec<(Kind, Event)>, kind: Kind, access: Event) -> Result<()> 
     if kind != Kind::Write && other_groups.count_ones() > 1 {
         return Ok(());
     }
-    try_push(list, (kind, access), PURPOSE)
+    try_push(list, (kind, access), FINDING_RACES)
 }

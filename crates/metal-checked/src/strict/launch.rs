@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_collect;
 
-use super::PURPOSE;
 use super::footprints::Footprints;
 use super::group_races::GroupRaces;
 use super::regions::Region;
+use crate::access::FINDING_RACES;
 
 pub struct LaunchRaces<'a> {
     pub(super) regions: Vec<Region<'a>>,
@@ -33,7 +33,10 @@ impl<'a> LaunchRaces<'a> {
         } else if is_serial {
             Schedule::Serial(Mutex::new(GroupRaces::new(regions.len())))
         } else {
-            Schedule::Parallel(try_collect(regions.iter().map(Footprints::new), PURPOSE)?)
+            Schedule::Parallel(try_collect(
+                regions.iter().map(Footprints::new),
+                FINDING_RACES,
+            )?)
         };
         Ok(Self {
             regions,

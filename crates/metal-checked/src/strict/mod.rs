@@ -2,9 +2,9 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `steps` | what a machine does for these rules, beyond running a step |
-//! | `usage` | what a kernel does with its buffers |
-//! | `detector` | takes each step's accesses, and names their races |
+//! | `state`, `steps` | what a machine keeps and does for these rules, beyond running a step |
+//! | `usage`, `scan` | what a kernel does with its buffers |
+//! | `sweep`, `detector` | takes each step's accesses, and names their races |
 //! | `order`, `history`, `reads` | what orders a threadgroup's accesses, and what each cell remembers |
 //! | `regions`, `pages` | the buffers that can race, and the parts of them that a group touches |
 //! | `launch`, `footprints`, `group_races` | races between threadgroups |
@@ -26,7 +26,10 @@ mod pages;
 mod reads;
 mod regions;
 mod reports;
+mod scan;
+mod state;
 mod steps;
+mod sweep;
 mod usage;
 
 use detector::{Detector, Hazard, Race};
@@ -35,8 +38,6 @@ pub use group_races::Group;
 pub use launch::LaunchRaces;
 pub use order::Kind;
 pub use reports::{Breach, rule_of_mark};
-pub use steps::Strict;
-pub use usage::{Usage, access_of};
-
-/// What memory is wanted for, in the error that says there is none.
-const PURPOSE: &str = "finding races";
+pub use scan::access_of;
+pub use state::Strict;
+pub use usage::Usage;

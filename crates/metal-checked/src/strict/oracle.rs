@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU8;
 use bedplate_metal_language::ir::{Barrier, BarrierScope, MemoryFlags, MemoryId, Operand, Scalar};
 use rand_mt::Mt;
 
-use super::detector::{Sweep, Touch};
 use super::regions::{Parameter, written_regions};
+use super::sweep::{Sweep, Touch};
 use super::{Detector, Group, Kind, LaunchRaces};
 use crate::access::{Access, Accesses};
 use crate::origin::Site;

@@ -6,7 +6,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 use bedplate_base::error::Result;
 use bedplate_base::memory::{exhausted, try_push};
 
-use super::PURPOSE;
+use crate::access::FINDING_RACES;
 
 /// Few, since a kernel may go down a column and touch one cell of each page.
 pub const PAGE_CELLS: usize = u16::BITS as usize;
@@ -47,8 +47,8 @@ impl Pages {
         let (index, marks) = (self.list.len(), Marks::default());
         self.indices
             .try_reserve(1)
-            .map_err(|_| exhausted(PURPOSE))?;
-        try_push(&mut self.list, Page { number, marks }, PURPOSE)?;
+            .map_err(|_| exhausted(FINDING_RACES))?;
+        try_push(&mut self.list, Page { number, marks }, FINDING_RACES)?;
         self.indices.insert(number, index);
         Ok(index)
     }

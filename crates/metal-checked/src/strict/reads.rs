@@ -8,9 +8,8 @@ use std::ops::Range;
 use bedplate_base::error::Result;
 use bedplate_base::memory::{try_grow, try_push};
 
-use super::PURPOSE;
-use super::detector::{Sweep, Touch};
-use crate::access::Accesses;
+use super::sweep::{Sweep, Touch};
+use crate::access::{Accesses, FINDING_RACES};
 
 const MAX_READS: usize = 1 << 18;
 
@@ -58,9 +57,9 @@ impl PendingReads {
         if overlap(&self.written, &reads.span) || range.end > MAX_READS {
             return Ok(false);
         }
-        try_grow(&mut self.threads, range.len(), PURPOSE)?;
-        try_grow(&mut self.offsets, range.len(), PURPOSE)?;
-        try_push(&mut self.sweeps, (sweep, time, range), PURPOSE)?;
+        try_grow(&mut self.threads, range.len(), FINDING_RACES)?;
+        try_grow(&mut self.offsets, range.len(), FINDING_RACES)?;
+        try_push(&mut self.sweeps, (sweep, time, range), FINDING_RACES)?;
         self.threads
             .extend(reads.threads.iter().map(|&thread| thread as u16));
         self.offsets.extend(

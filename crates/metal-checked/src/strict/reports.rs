@@ -3,11 +3,11 @@
 use bedplate_metal_language::Rule;
 use bedplate_metal_language::ir::{MemoryId, Operation};
 
-use super::usage::access_of;
+use super::scan::access_of;
 use super::{Hazard, Kind, Race, fast_math};
-use crate::fault::Reporter;
 use crate::grid::position_in;
 use crate::origin::Site;
+use crate::reporter::Reporter;
 use crate::steps::{Bytecode, Step};
 
 pub enum Breach {

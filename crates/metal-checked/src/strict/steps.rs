@@ -1,76 +1,18 @@
 //! What a machine does for the strict device, beyond running a step.
 
-use bedplate_base::error::Result;
-use bedplate_metal_language::Rule;
 use bedplate_metal_language::evaluate::to_integer;
-use bedplate_metal_language::ir::{Check, Operation, Shuffle, Space};
+use bedplate_metal_language::ir::{Check, Operation, Shuffle};
 
+use super::fast_math;
 use super::reports::Breach;
-use super::{Detector, Kind, LaunchRaces, fast_math};
-use crate::access::{Accesses, byte_offset};
+use crate::access::byte_offset;
 use crate::arithmetic::small_limit;
 use crate::fault::{Cause, Outcome, fault};
-use crate::fault_log::FaultLog;
 use crate::grid::SIMD_WIDTH;
 use crate::machine::Machine;
 use crate::origin::{Origin, Site};
-use crate::policy::KernelPolicy;
 use crate::row::{Input, is_wide};
-use crate::steps::Bytecode;
 use crate::threads::threads_of;
-
-/// One machine's share of the strict rules.
-pub struct Strict<'a> {
-    pub races: Detector<'a>,
-    // A mark would hide that a value is also uninitialised, so a rule that is off makes none.
-    marks_fast_math: bool,
-    marks_invalid_lanes: bool,
-    pub marks_missing_lanes: bool,
-}
-
-impl<'a> Strict<'a> {
-    pub fn new(
-        code: &Bytecode,
-        launch: &'a LaunchRaces<'a>,
-        policy: &KernelPolicy,
-    ) -> Result<Self> {
-        let mut races = Detector::new(launch, code.kernel.memories.len())?;
-        for (index, memory) in code.kernel.memories.iter().enumerate() {
-            if let Space::Threadgroup { bytes } = memory.space {
-                races.add_array(index, bytes, code.cell_bytes[index])?;
-            }
-        }
-        Ok(Self {
-            races,
-            marks_fast_math: !policy.skips(Rule::FastMath),
-            marks_invalid_lanes: !policy.skips(Rule::InvalidLane),
-            marks_missing_lanes: !policy.skips(Rule::InactiveLane),
-        })
-    }
-
-    /// Reports the races of `accesses`, which have yet to be made. A plain write has `values`.
-    #[inline(always)]
-    pub fn watch(
-        &mut self,
-        kind: Kind,
-        accesses: &Accesses,
-        values: Option<Input>,
-        faults: &FaultLog,
-    ) -> Outcome {
-        if !self.races.watches(accesses.memory) && !kind.is_atomic() {
-            return Ok(());
-        }
-        self.races.sweep(kind, accesses, values).map_err(|error| {
-            fault(
-                Site::new(accesses.step, accesses.threads[0]),
-                Cause::OutOfMemory(error),
-            )
-        })?;
-        let mut races = self.races.found.drain(..);
-        races
-            .try_for_each(|race| faults.report(fault(race.site, Cause::Strict(Breach::Race(race)))))
-    }
-}
 
 impl Machine<'_> {
     fn report_breach(&self, step: usize, thread: usize, breach: Breach) -> Outcome {

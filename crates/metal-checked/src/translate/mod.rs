@@ -19,6 +19,7 @@ use bedplate_metal_language::operands::operands_of;
 use crate::origin;
 use crate::steps::{Bytecode, Step};
 use crate::strict::{Usage, is_endless};
+use crate::writes::for_each_write;
 use layout::PURPOSE;
 
 /// Once this many results are remembered for reuse, they are forgotten.
@@ -77,31 +78,6 @@ pub fn translate(mut kernel: Kernel, is_strict: bool) -> Result<Bytecode> {
         outermost_is_exit,
         strict,
     })
-}
-
-pub fn for_each_write(statements: &[Statement], visit: &mut impl FnMut(Register)) {
-    for statement in statements {
-        match &statement.action {
-            Action::Assign(register, _) => visit(*register),
-            // Counted twice, so that the register is never taken for one with a single value.
-            Action::UndefRegister(register) => [*register; 2].into_iter().for_each(&mut *visit),
-            Action::If {
-                then: first,
-                otherwise: second,
-                ..
-            }
-            | Action::Loop {
-                head: first,
-                body: second,
-                ..
-            } => {
-                for_each_write(first, visit);
-                for_each_write(second, visit);
-            }
-            Action::Block { body, .. } => for_each_write(body, visit),
-            _ => {}
-        }
-    }
 }
 
 const _: () = assert!(MAX_DEPTH <= u8::MAX as usize);

@@ -1,0 +1,68 @@
+//! What a machine keeps for the strict device.
+
+use bedplate_base::error::Result;
+use bedplate_metal_language::Rule;
+use bedplate_metal_language::ir::Space;
+
+use super::reports::Breach;
+use super::{Detector, Kind, LaunchRaces};
+use crate::access::Accesses;
+use crate::fault::{Cause, Outcome, fault};
+use crate::fault_log::FaultLog;
+use crate::origin::Site;
+use crate::policy::KernelPolicy;
+use crate::row::Input;
+use crate::steps::Bytecode;
+
+/// One machine's share of the strict rules.
+pub struct Strict<'a> {
+    pub races: Detector<'a>,
+    // A mark would hide that a value is also uninitialised, so a rule that is off makes none.
+    pub marks_fast_math: bool,
+    pub marks_invalid_lanes: bool,
+    pub marks_missing_lanes: bool,
+}
+
+impl<'a> Strict<'a> {
+    pub fn new(
+        code: &Bytecode,
+        launch: &'a LaunchRaces<'a>,
+        policy: &KernelPolicy,
+    ) -> Result<Self> {
+        let mut races = Detector::new(launch, code.kernel.memories.len())?;
+        for (index, memory) in code.kernel.memories.iter().enumerate() {
+            if let Space::Threadgroup { bytes } = memory.space {
+                races.add_array(index, bytes, code.cell_bytes[index])?;
+            }
+        }
+        Ok(Self {
+            races,
+            marks_fast_math: !policy.skips(Rule::FastMath),
+            marks_invalid_lanes: !policy.skips(Rule::InvalidLane),
+            marks_missing_lanes: !policy.skips(Rule::InactiveLane),
+        })
+    }
+
+    /// Reports the races of `accesses`, which have yet to be made. A plain write has `values`.
+    #[inline(always)]
+    pub fn watch(
+        &mut self,
+        kind: Kind,
+        accesses: &Accesses,
+        values: Option<Input>,
+        faults: &FaultLog,
+    ) -> Outcome {
+        if !self.races.watches(accesses.memory) && !kind.is_atomic() {
+            return Ok(());
+        }
+        self.races.sweep(kind, accesses, values).map_err(|error| {
+            fault(
+                Site::new(accesses.step, accesses.threads[0]),
+                Cause::OutOfMemory(error),
+            )
+        })?;
+        let mut races = self.races.found.drain(..);
+        races
+            .try_for_each(|race| faults.report(fault(race.site, Cause::Strict(Breach::Race(race)))))
+    }
+}
