@@ -12,14 +12,12 @@ use bedplate_metal_language::ir::{
 
 use super::context::malformed;
 use super::flow::Flow;
+use super::returns::{self, RETURN};
 use super::state::Importer;
 use crate::llvm::Instruction;
 
 /// Each takes up to 3 KiB of the stack.
 const MAX_BRANCHES_IN_A_ROW: usize = 2000;
-
-/// Leaves the kernel.
-const RETURN: Label = Label(0);
 
 /// Goes to the start of `node` from before it.
 fn forward_to(node: usize) -> Label {
@@ -33,7 +31,13 @@ fn back_to(node: usize) -> Label {
 
 impl<'a> Importer<'a> {
     pub(super) fn body(&mut self, flow: &Flow) -> Result<Vec<Statement>> {
-        let body = self.collect(|this| this.block(RETURN, |this| this.tree(flow, 0, RETURN)))?;
+        let body = self.collect(|this| {
+            this.block(RETURN, |this| {
+                this.tree(flow, 0, RETURN)?;
+                returns::restore(&mut this.out);
+                Ok(())
+            })
+        })?;
         if depth(&body) > MAX_DEPTH {
             return self.refuse(format!(
                 "branches and loops nest more than {MAX_DEPTH} deep"

@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `flow`, `control`, `declarations` | the graph of blocks, and structured statements for it |
+//! | `flow`, `control`, `returns`, `declarations` | the graph of blocks, and structured statements for it |
 //! | `memories`, `points_to` | what the kernel can address, and which of it each pointer may |
 //! | `context`, `state` | what the importer is told, and what it keeps |
 //! | `parts`, `values` | registers, constants, and emitting an operation |
@@ -25,6 +25,7 @@ mod memories;
 mod parts;
 mod pointers;
 mod points_to;
+mod returns;
 mod state;
 mod values;
 mod variables;
