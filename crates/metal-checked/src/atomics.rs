@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use bedplate_base::fork::{PerProcess, lock};
 use bedplate_metal_language::evaluate;
-use bedplate_metal_language::ir::{Address, Atomic, AtomicOperation};
+use bedplate_metal_language::ir::{Address, Atomic, AtomicOperation, Operand};
 use bedplate_metal_language::operands::operands_of_atomic;
 
 use crate::access::{Accesses, Bounds, byte_offset};
@@ -58,12 +58,20 @@ impl Machine<'_> {
                     continue;
                 }
             };
-            if let Some(strict) = &mut self.strict {
-                let kind = match atomic.operation {
-                    AtomicOperation::Load => Kind::AtomicRead,
-                    _ => Kind::AtomicWrite,
+            if let (Some(strict), Some(usage)) = (&mut self.strict, &self.code.strict) {
+                let kind = usage.kind_of(atomic.operation, &self.code.kernel.memory(target).space);
+                let stored = match (kind, atomic.operation) {
+                    (Kind::Write, AtomicOperation::Exchange(new)) => {
+                        Some(input(Operand::Constant(atomic.scalar, value(new))))
+                    }
+                    _ => None,
                 };
-                strict.watch(kind, &Accesses::one(shared, &[thread]), None, &self.faults)?;
+                strict.watch(
+                    kind,
+                    &Accesses::one(shared, &[thread]),
+                    stored,
+                    &self.faults,
+                )?;
             }
             let memory = &mut self.memories[target.0 as usize];
             let (old, origin) = memory.read(shared);

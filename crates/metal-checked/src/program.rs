@@ -272,7 +272,8 @@ impl<'a> Run<'a> {
             if let Some(error) = fault.into_failure() {
                 return Err(error);
             }
-            if policy.stops_at_first() {
+            // An endless loop stops its group even if its rule is off.
+            if policy.stops_at_first() && !worker.findings.is_empty() {
                 self.end.fetch_min(group, Ordering::Relaxed);
             }
         }

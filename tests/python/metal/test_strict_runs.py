@@ -230,3 +230,60 @@ def test_a_short_last_group_races_with_the_others():
         RuntimeError, match=r"group \(2, 0, 0\).* of group \(0, 0, 0\).*between-groups"
     ):
         kernel(out, np.uint32([64]), threads=70, group_size=32)
+
+
+@pytest.mark.parametrize("device", ["strict", "checked", "native"])
+def test_a_barrier_does_not_wait_for_threads_that_have_returned(device):
+    text = """#include <metal_stdlib>
+    using namespace metal;
+    kernel void reverse(device int* x, constant uint2& size, uint t [[thread_position_in_grid]]) {
+      threadgroup int s[64];
+      if (size.y == 1) {
+        if (t < 32) threadgroup_barrier(mem_flags::mem_none);
+      }
+      if (t >= size.x) return;
+      s[t] = x[t];
+      if (t == 0) { x[63] = -1; x[62] = -2; return; }
+      threadgroup_barrier(mem_flags::mem_threadgroup);
+      for (uint pass = 0; pass < size.x / 20; ++pass) {
+        x[t] += s[size.x - t];
+        threadgroup_barrier(mem_flags::mem_none);
+      }
+    }"""
+    kernel, x = Library(text, device).kernel("reverse"), np.arange(64, dtype=np.int32)
+    kernel(x, np.uint32([40, 0]), threads=64, group_size=64)
+    assert x.tolist() == [0, *range(79, 40, -1), *range(40, 62), -2, -1]
+    if device != "native":
+        with pytest.raises(RuntimeError, match=r":6, .*barrier"):
+            kernel(x, np.uint32([40, 1]), threads=64, group_size=64)
+
+
+def test_clearing_or_taking_a_sum_races_with_atomic_additions():
+    text = """#include <metal_stdlib>
+    using namespace metal;
+    #define BARRIER(n) if (fault != n) threadgroup_barrier(mem_flags::mem_threadgroup)
+    kernel void histogram(device atomic_uint* out, constant uint& fault,
+                          uint t [[thread_index_in_threadgroup]]) {
+      threadgroup atomic_uint bins[4];
+      if (t < 4) atomic_store_explicit(bins + t, 0, memory_order_relaxed);
+      if (fault == 3 && t == 0) atomic_store_explicit(out, 0, memory_order_relaxed);
+      BARRIER(1);
+      atomic_fetch_add_explicit(bins + t % 4, 1, memory_order_relaxed);
+      BARRIER(2);
+      // A flag may be set and polled by any thread, and so may a buffer's sum be polled.
+      atomic_store_explicit(out + 4, t, memory_order_relaxed);
+      if (t >= 4 || atomic_load_explicit(out + 4, memory_order_relaxed) > 99) return;
+      if (atomic_load_explicit(out + t, memory_order_relaxed) > 999) return;
+      uint count = atomic_load_explicit(bins + t, memory_order_relaxed);
+      atomic_fetch_add_explicit(out + t, count, memory_order_relaxed);
+    }"""
+    kernel, out = Library(text, "strict").kernel("histogram"), np.zeros(5, np.uint32)
+    kernel(out, np.uint32(0), threads=192, group_size=64)
+    assert out[:4].tolist() == [48] * 4
+    for fault, report in [
+        (1, r"this atomic write .* an atomic write .*\[atomic-race\]"),
+        (2, r"this atomic read .* an atomic write .*\[atomic-race\]"),
+        (3, r"\[race-between-groups\]"),
+    ]:
+        with pytest.raises(RuntimeError, match=report):
+            kernel(out, np.uint32(fault), threads=192, group_size=64)

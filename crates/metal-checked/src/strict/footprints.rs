@@ -47,7 +47,11 @@ impl Footprints {
         }
         let (saved, size) = (&mut lock(&self.0[number]).saved, chunk_bytes(region));
         if saved.is_empty() {
-            let parts = || region.writable_bytes(number * size, (number + 1) * size);
+            let parts = || {
+                region
+                    .writable_bytes(number * size, (number + 1) * size)
+                    .map(|(_, part)| part)
+            };
             try_grow(saved, parts().map(<[_]>::len).sum(), FINDING_RACES)?;
             parts().for_each(|part| {
                 saved.extend(part.iter().map(|byte| byte.load(Ordering::Relaxed)))
@@ -56,15 +60,22 @@ impl Footprints {
         Ok(())
     }
 
-    /// Puts back what was saved. No group may be running.
+    /// Puts back the cells that groups wrote, and no others: another launch may be writing those.
+    /// Every group must have ended.
     pub fn restore(&self, region: &Region) {
         let size = chunk_bytes(region);
         for (number, chunk) in self.0.iter().enumerate() {
-            let bytes = region
-                .writable_bytes(number * size, (number + 1) * size)
-                .flatten();
-            for (byte, saved) in bytes.zip(&lock(chunk).saved) {
-                byte.store(*saved, Ordering::Relaxed);
+            let (Chunk { marks, saved }, start) = (&*lock(chunk), number * size);
+            let parts = region.writable_bytes(start, start + size);
+            let bytes = parts.flat_map(|(first, part)| (first..).zip(part));
+            for ((place, byte), saved) in bytes.zip(saved) {
+                let cell = (place - start) >> region.shift;
+                let written = marks.get(cell / PAGE_CELLS).map_or(0, |page| {
+                    page[Kind::Write as usize] | page[Kind::AtomicWrite as usize]
+                });
+                if written >> (cell % PAGE_CELLS) & 1 != 0 {
+                    byte.store(*saved, Ordering::Relaxed);
+                }
             }
         }
     }
@@ -90,5 +101,36 @@ impl Footprints {
             }
         }
         Ok(overlap != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU8;
+
+    use super::super::regions::{Parameter, written_regions};
+    use super::*;
+
+    #[test]
+    fn undoing_a_launch_keeps_what_others_wrote_beside_it() {
+        let bytes: Vec<_> = (0..40_000).map(|_| AtomicU8::new(1)).collect();
+        let parameters = [0, 1].map(|memory| Parameter {
+            memory,
+            bytes: &bytes[33_000 * memory..],
+            cell_bytes: 4,
+            is_read: true,
+            is_written: memory == 1,
+        });
+        let region = &written_regions(parameters.into_iter())[0];
+        let (footprints, number) = (Footprints::new(region).unwrap(), 520);
+        footprints.save(region, number, &mut None).unwrap();
+        bytes
+            .iter()
+            .for_each(|byte| byte.store(2, Ordering::Relaxed));
+        let marks = [0b1000, 0b1, 0, 0b10];
+        footprints.add(&[Page { number, marks }]).unwrap();
+        footprints.restore(region);
+        let undone = (0..bytes.len()).filter(|&place| bytes[place].load(Ordering::Relaxed) == 1);
+        assert!(undone.eq(33_280..33_288));
     }
 }

@@ -58,12 +58,16 @@ impl<'a> Region<'a> {
         self.parameters.iter().any(|(_, each)| each.is_read)
     }
 
-    /// Each writable parameter's share of the bytes from `start` to `end`.
-    pub fn writable_bytes(&self, start: usize, end: usize) -> impl Iterator<Item = &'a [AtomicU8]> {
+    /// Each writable parameter's share of the bytes from `start` to `end`, and where it begins.
+    pub fn writable_bytes(
+        &self,
+        start: usize,
+        end: usize,
+    ) -> impl Iterator<Item = (usize, &'a [AtomicU8])> {
         let writable = self.parameters.iter().filter(|(_, each)| each.is_written);
         writable.map(move |(offset, each)| {
             let inside = |place: usize| place.saturating_sub(*offset).min(each.bytes.len());
-            &each.bytes[inside(start)..inside(end)]
+            (start.max(*offset), &each.bytes[inside(start)..inside(end)])
         })
     }
 }

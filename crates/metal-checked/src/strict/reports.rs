@@ -3,7 +3,7 @@
 use bedplate_metal_language::Rule;
 use bedplate_metal_language::ir::{MemoryId, Operation};
 
-use super::scan::access_of;
+use super::scan::{access_of, is_sum};
 use super::{Hazard, Kind, Race, fast_math};
 use crate::grid::position_in;
 use crate::origin::Site;
@@ -46,6 +46,23 @@ impl Breach {
 }
 
 impl Race {
+    /// The later and the earlier access as the source has them, whatever they counted as.
+    fn kinds(&self, code: &Bytecode) -> [Kind; 2] {
+        [
+            (self.site, self.sweep.kind),
+            (self.earlier, self.earlier_kind),
+        ]
+        .map(|(site, counted)| {
+            access_of(&code.steps[site.step()]).map_or(counted, |(_, kind)| kind)
+        })
+    }
+
+    /// Two atomics race only if one adds to a sum.
+    pub(super) fn is_fault(&self, code: &Bytecode) -> bool {
+        let adds = |site: Site| is_sum(&code.steps[site.step()]);
+        !self.kinds(code).into_iter().all(Kind::is_atomic) || adds(self.site) || adds(self.earlier)
+    }
+
     /// The parameter of the earlier access, if it is not that of the later one.
     fn alias(&self, code: &Bytecode) -> Option<MemoryId> {
         let (memory, _) = access_of(&code.steps[self.earlier.step()])?;
@@ -57,7 +74,7 @@ impl Race {
             _ if self.alias(code).is_some() => Rule::AliasedRace,
             Hazard::Groups(_) => Rule::RaceBetweenGroups,
             Hazard::Flags => Rule::BarrierFlags,
-            _ if self.sweep.kind.is_atomic() || self.earlier_kind.is_atomic() => Rule::AtomicRace,
+            _ if self.kinds(code).into_iter().any(Kind::is_atomic) => Rule::AtomicRace,
             Hazard::Lockstep => Rule::Lockstep,
             Hazard::NoBarrier => Rule::Race,
         }
@@ -115,11 +132,8 @@ impl Reporter<'_> {
             Kind::AtomicRead => "atomic read",
             Kind::AtomicWrite => "atomic write",
         };
-        let article = if race.earlier_kind.is_atomic() {
-            "an"
-        } else {
-            "a"
-        };
+        let [kind, earlier_kind] = race.kinds(self.code);
+        let article = if earlier_kind.is_atomic() { "an" } else { "a" };
         let through = race.alias(self.code).map_or_else(String::new, |alias| {
             format!(" of the same bytes through {}", self.memory(alias))
         });
@@ -146,9 +160,9 @@ impl Reporter<'_> {
         format!(
             "race on {}: this {} of element {} and {article} {}{through} by {other} at {} {reason}",
             self.memory(race.sweep.memory),
-            noun(race.sweep.kind),
+            noun(kind),
             race.offset / race.sweep.size,
-            noun(race.earlier_kind),
+            noun(earlier_kind),
             self.line(race.earlier)
         )
     }

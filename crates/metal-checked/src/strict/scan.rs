@@ -1,9 +1,12 @@
 //! Reads a kernel's [`Usage`] from its steps.
 
+use std::mem;
+
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_repeat;
 use bedplate_metal_language::ir::{
-    Address, AtomicOperation, Kernel, MatrixAction, MemoryId, Operand, Operation, Space,
+    Address, AtomicOperation, Binary, Check, Kernel, MatrixAction, MemoryId, Operand, Operation,
+    Space,
 };
 
 use super::order::Kind;
@@ -33,17 +36,40 @@ pub fn access_of(step: &Step) -> Option<(MemoryId, Kind)> {
     Some((address.memory, kind))
 }
 
+/// Whether `step` is an atomic addition or subtraction.
+pub fn is_sum(step: &Step) -> bool {
+    matches!(step, Step::Atomic(atomic)
+        if matches!(atomic.operation, AtomicOperation::Update(Binary::Add | Binary::Subtract, _)))
+}
+
+/// What is known of the atomics that a value may have come from.
+#[derive(Clone, Copy, Default)]
+struct AtomicResult {
+    is_from_buffer: bool,
+    was_replaced: bool,
+}
+
 impl Usage {
     /// The steps must still have the kernel's own registers.
     pub fn of(steps: &mut [Step], kernel: &Kernel) -> Result<Self> {
         let mut memories = try_repeat((false, false), kernel.memories.len(), FINDING_RACES)?;
-        let mut is_result = try_repeat(false, kernel.registers.len(), FINDING_RACES)?;
-        // Where the last atomic on a buffer left its result, until a step has loaded it.
-        let mut result_memory = None;
-        let mut depends_on_order = false;
+        let mut results = try_repeat(
+            AtomicResult::default(),
+            kernel.registers.len(),
+            FINDING_RACES,
+        )?;
+        // The last atomics' result and where they left it, until a step has loaded it.
+        let (mut pending, mut result_memory) = (AtomicResult::default(), None);
+        let (mut depends_on_order, mut synchronises, mut sums) = (false, false, false);
         for step in steps {
-            let reads_result = |operand: &mut Operand| matches!(*operand, Operand::Register(register) if is_result[register.0 as usize]);
-            depends_on_order |= step.operands().into_iter().any(reads_result);
+            for operand in step.operands() {
+                if let Operand::Register(register) = *operand {
+                    depends_on_order |= results[register.0 as usize].is_from_buffer;
+                    synchronises |= results[register.0 as usize].was_replaced;
+                }
+            }
+            synchronises |= matches!(step, Step::Check(Check::Fence(..)));
+            sums |= is_sum(step);
             let Some((memory, kind)) = access_of(step) else {
                 continue;
             };
@@ -51,13 +77,14 @@ impl Usage {
             *is_read |= kind != Kind::Write;
             *is_written |= kind.writes();
             match step {
-                Step::Atomic(atomic)
-                    if matches!(kernel.memory(memory).space, Space::Buffer { .. }) =>
-                {
+                Step::Atomic(atomic) => {
+                    pending.is_from_buffer |=
+                        matches!(kernel.memory(memory).space, Space::Buffer { .. });
+                    pending.was_replaced |= kind.writes();
                     result_memory = Some(atomic.old.memory);
                 }
                 Step::Assign { target, .. } if result_memory == Some(memory) => {
-                    (is_result[target.0 as usize], result_memory) = (true, None);
+                    (results[target.0 as usize], result_memory) = (mem::take(&mut pending), None);
                 }
                 _ => {}
             }
@@ -65,6 +92,7 @@ impl Usage {
         Ok(Self {
             memories,
             depends_on_order,
+            only_sums: sums && !synchronises,
         })
     }
 }

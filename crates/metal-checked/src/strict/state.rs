@@ -16,6 +16,7 @@ use crate::steps::Bytecode;
 
 /// One machine's share of the strict rules.
 pub struct Strict<'a> {
+    code: &'a Bytecode,
     pub races: Detector<'a>,
     // A mark would hide that a value is also uninitialised, so a rule that is off makes none.
     pub marks_fast_math: bool,
@@ -25,7 +26,7 @@ pub struct Strict<'a> {
 
 impl<'a> Strict<'a> {
     pub fn new(
-        code: &Bytecode,
+        code: &'a Bytecode,
         launch: &'a LaunchRaces<'a>,
         policy: &KernelPolicy,
     ) -> Result<Self> {
@@ -36,6 +37,7 @@ impl<'a> Strict<'a> {
             }
         }
         Ok(Self {
+            code,
             races,
             marks_fast_math: !policy.skips(Rule::FastMath),
             marks_invalid_lanes: !policy.skips(Rule::InvalidLane),
@@ -61,7 +63,11 @@ impl<'a> Strict<'a> {
                 Cause::OutOfMemory(error),
             )
         })?;
-        let mut races = self.races.found.drain(..);
+        let mut races = self
+            .races
+            .found
+            .drain(..)
+            .filter(|race| race.is_fault(self.code));
         races
             .try_for_each(|race| faults.report(fault(race.site, Cause::Strict(Breach::Race(race)))))
     }

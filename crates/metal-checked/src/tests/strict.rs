@@ -169,3 +169,11 @@ fn a_loop_that_can_end_is_not_reported() {
         );
     }
 }
+
+#[test]
+fn an_allowed_endless_loop_stops_only_its_own_group() {
+    let body = "while (g == 0) a[0] = 7; a[g] = 1;";
+    let program = compile(&[("allow", "endless-loop")], body);
+    let words = launch(&program, [64, 1], 64).unwrap();
+    assert_eq!((words[0], &words[1..]), (7, &[1; 63][..]));
+}
