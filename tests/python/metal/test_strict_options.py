@@ -154,6 +154,7 @@ def test_lower_limits_refuse_a_launch_that_needs_more():
         ("log=x,format=xml", 'use "text"'),
         ("allow=races", 'no rule called "races".*out-of-bounds'),
         ("allow=race@", "names no place"),
+        ("allow=race@k.metal", "write k.metal:LINE"),
     ],
 )
 def test_a_bad_option_is_named(options, message):

@@ -46,8 +46,14 @@ impl Waiver {
                     Some((file, number)) => (Some(file.to_owned()), number),
                     None => (None, place),
                 };
-                let line = |number| Scope::Line(file, number);
-                (number.parse()).map_or_else(|_| Scope::Kernel(place.to_owned()), line)
+                match number.parse() {
+                    Ok(number) => Scope::Line(file, number),
+                    Err(_) if place.ends_with(".metal") || place.ends_with(".h") => bail!(
+                        InvalidArgument,
+                        "{text:?} names a file and no line; write {place}:LINE"
+                    ),
+                    Err(_) => Scope::Kernel(place.to_owned()),
+                }
             }
         };
         Ok(Self { rule, scope })
