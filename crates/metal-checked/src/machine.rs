@@ -70,14 +70,9 @@ impl<'a> Machine<'a> {
         }
         let memories = code.kernel.memories.iter().enumerate();
         let memories = memories.map(|(index, memory)| {
-            let has_history = code.stored_to[index] && races.is_none();
-            let cell_bytes = code.cell_bytes[index];
-            let memory = Memory::new(memory, cell_bytes, has_history, launch, threads)?;
             // The strict device keeps histories of its own.
-            Ok(match memory {
-                Memory::Threadgroup(cells, _) if !has_history => Memory::Threadgroup(cells, None),
-                other => other,
-            })
+            let has_history = code.stored_to[index] && races.is_none();
+            Memory::new(memory, code.cell_bytes[index], has_history, launch, threads)
         });
         Ok(Self {
             code,

@@ -29,7 +29,7 @@ impl<'a> Memory<'a> {
     pub fn new(
         memory: &'a ir::Memory,
         cell_bytes: u32,
-        is_stored_to: bool,
+        has_history: bool,
         launch: &Launch<'a>,
         threads: usize,
     ) -> Result<Self> {
@@ -37,7 +37,7 @@ impl<'a> Memory<'a> {
             Space::Buffer { slot, writable } => match launch.buffers.get(slot as usize) {
                 Some(binding) => Self::Buffer(
                     binding.bytes(),
-                    is_stored_to.then(|| BufferHistory::new(cell_bytes)),
+                    has_history.then(|| BufferHistory::new(cell_bytes)),
                 ),
                 None if slot as usize == launch.buffers.len()
                     && !writable
@@ -54,8 +54,8 @@ impl<'a> Memory<'a> {
             Space::Table(ref contents) => Self::ReadOnly(contents),
             Space::Threadgroup { bytes } => {
                 let cells = Cells::new(bytes, cell_bytes, 1)?;
-                let history = ThreadgroupHistory::new(&cells)?;
-                Self::Threadgroup(cells, Some(Box::new(history)))
+                let history = has_history.then(|| ThreadgroupHistory::new(&cells));
+                Self::Threadgroup(cells, history.transpose()?.map(Box::new))
             }
             Space::Thread { bytes } => Self::Thread(Cells::new(bytes, cell_bytes, threads)?),
         })

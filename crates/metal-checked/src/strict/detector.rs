@@ -13,6 +13,7 @@ use super::history::{Conflict, Histories};
 use super::launch::{LaunchRaces, Schedule};
 use super::order::{Event, Kind, Order};
 use super::pages::{PAGE_CELLS, Pages};
+use super::private::PrivateSteps;
 use super::reads::PendingReads;
 use super::sweep::{Sweep, Touch};
 use crate::access::{Accesses, FINDING_RACES};
@@ -54,6 +55,60 @@ struct Shadow {
     last_saved_chunk: Option<usize>,
     /// For an array.
     pending: PendingReads,
+    private: PrivateSteps,
+}
+
+impl Shadow {
+    /// The index of a region's page, which is about to be accessed. The last page had index `last`.
+    #[inline]
+    fn turn_to(
+        &mut self,
+        (launch, region): (&LaunchRaces, usize),
+        kind: Kind,
+        number: usize,
+        last: usize,
+    ) -> Result<usize> {
+        let index = match self.pages.find(number, last.wrapping_add(1)) {
+            Some(index) => index,
+            None => self.pages.add(number)?,
+        };
+        let bytes = &launch.regions[region];
+        if let Schedule::Parallel(footprints) = &launch.schedule
+            && kind.writes()
+            && bytes.is_read()
+        {
+            footprints[region].save(bytes, number, &mut self.last_saved_chunk)?;
+        }
+        Ok(index)
+    }
+
+    /// Notes a region's cells in their pages alone. The memory is at `start` in the region.
+    fn mark(
+        &mut self,
+        region: (&LaunchRaces, usize),
+        kind: Kind,
+        start: usize,
+        accesses: &Accesses,
+    ) -> Result<()> {
+        let (shift, mut index) = (self.shift, usize::MAX);
+        for part in 0..accesses.size >> shift {
+            let first = ((start + accesses.base) >> shift) + part;
+            let cell_at = |offset: u32| first + (offset >> shift) as usize;
+            let mut rest = accesses.offsets;
+            while let Some(&offset) = rest.first() {
+                let (number, mut marks) = (cell_at(offset) / PAGE_CELLS, 0);
+                while let [offset, later @ ..] = rest
+                    && cell_at(*offset) / PAGE_CELLS == number
+                {
+                    marks |= 1 << (cell_at(*offset) % PAGE_CELLS);
+                    rest = later;
+                }
+                index = self.turn_to(region, kind, number, index)?;
+                self.pages.list[index].marks[kind as usize] |= marks;
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct Detector<'a> {
@@ -85,7 +140,7 @@ impl<'a> Detector<'a> {
             for (offset, parameter) in &region.parameters {
                 detector.places[parameter.memory] = Some((index, *offset));
             }
-            detector.add_shadow(0, region.shift)?;
+            detector.add_shadow(0, region.length, region.shift)?;
         }
         Ok(detector)
     }
@@ -93,16 +148,21 @@ impl<'a> Detector<'a> {
     /// Watches a threadgroup array too.
     pub fn add_array(&mut self, memory: usize, bytes: u32, cell_bytes: u32) -> Result<()> {
         self.places[memory] = Some((self.shadows.len(), 0));
-        self.add_shadow(bytes.div_ceil(cell_bytes) as usize, cell_bytes.ilog2())
+        self.add_shadow(
+            bytes.div_ceil(cell_bytes) as usize,
+            bytes as usize,
+            cell_bytes.ilog2(),
+        )
     }
 
-    fn add_shadow(&mut self, cells: usize, shift: u32) -> Result<()> {
+    fn add_shadow(&mut self, cells: usize, bytes: usize, shift: u32) -> Result<()> {
         let shadow = Shadow {
             histories: Histories::new(cells)?,
             shift,
             pages: Pages::default(),
             last_saved_chunk: None,
             pending: PendingReads::default(),
+            private: PrivateSteps::new(bytes, shift)?,
         };
         try_push(&mut self.shadows, shadow, FINDING_RACES)
     }
@@ -116,6 +176,7 @@ impl<'a> Detector<'a> {
         self.device.start_group();
         self.threadgroup.start_group();
         self.settle_arrays(true);
+        self.settle_regions();
         match &self.launch.schedule {
             Schedule::Serial(groups) => lock(groups).start_group(group),
             _ => Ok(()),
@@ -156,6 +217,9 @@ impl<'a> Detector<'a> {
         }
         if let (BarrierScope::Threadgroup, Some(flags)) = (scope, flags) {
             self.settle_arrays(flags.threadgroup);
+            if flags.device {
+                self.settle_regions();
+            }
         }
     }
 
@@ -165,7 +229,17 @@ impl<'a> Detector<'a> {
             shadow.pending.clear();
             if with_writes {
                 shadow.pending.forget_writes();
+                shadow.private.open();
             }
+        }
+    }
+
+    /// Notes that every access to a buffer so far is ordered for every thread.
+    fn settle_regions(&mut self) {
+        // Groups that run one after another compare each access with the other groups' at once.
+        if !self.launch.is_serial() {
+            let regions = &mut self.shadows[..self.launch.regions.len()];
+            regions.iter_mut().for_each(|shadow| shadow.private.open());
         }
     }
 
@@ -201,7 +275,7 @@ impl<'a> Detector<'a> {
             base,
             ..
         } = *accesses;
-        let Some((index, _)) = self.places[memory.0 as usize] else {
+        let Some((index, start)) = self.places[memory.0 as usize] else {
             return Ok(());
         };
         let sweep = Sweep {
@@ -211,13 +285,9 @@ impl<'a> Detector<'a> {
             size,
         };
         let is_region = index < self.launch.regions.len();
-        let order = if is_region {
-            &mut self.device
-        } else {
-            &mut self.threadgroup
-        };
+        let order = self.order_of(index);
         order.now += 1;
-        let now = order.now;
+        let (now, horizon) = (order.now, order.horizon());
         if !is_region {
             let pending = &mut self.shadows[index].pending;
             if kind == Kind::Read && pending.try_keep(sweep, now, accesses)? {
@@ -227,6 +297,7 @@ impl<'a> Detector<'a> {
             }
             if pending.overlaps(&accesses.span) {
                 let mut pending = mem::take(pending);
+                self.close_private(index)?;
                 pending
                     .iter()
                     .try_for_each(|(sweep, time, reads)| self.record(sweep, time, reads))?;
@@ -234,6 +305,18 @@ impl<'a> Detector<'a> {
                 self.shadows[index].pending = pending;
             }
         }
+        let shadow = &mut self.shadows[index];
+        if crate::takes_shortcuts()
+            && shadow
+                .private
+                .try_keep((sweep, now, horizon), (start, accesses), values)?
+        {
+            return match is_region {
+                true => shadow.mark((self.launch, index), kind, start, accesses),
+                false => Ok(()),
+            };
+        }
+        self.close_private(index)?;
         let places = accesses.threads.iter().zip(accesses.offsets).enumerate();
         let touches = places.map(|(place, (&thread, &offset))| Touch {
             thread,
@@ -241,6 +324,30 @@ impl<'a> Detector<'a> {
             bits: values.map_or(0, |values| values.get(place)),
         });
         self.record(sweep, now, touches)
+    }
+
+    fn order_of(&mut self, shadow: usize) -> &mut Order {
+        if shadow < self.launch.regions.len() {
+            &mut self.device
+        } else {
+            &mut self.threadgroup
+        }
+    }
+
+    /// Gives a shadow's histories the private steps, as they would have had them at the time.
+    fn close_private(&mut self, shadow: usize) -> Result<()> {
+        if !self.shadows[shadow].private.close() {
+            return Ok(());
+        }
+        let log = mem::take(&mut self.shadows[shadow].private.log);
+        let present = self.order_of(shadow).horizon();
+        for (step, horizon, touches) in log.iter() {
+            self.order_of(shadow).set_horizon(horizon);
+            self.record(step.sweep, step.time, touches)?;
+        }
+        self.order_of(shadow).set_horizon(present);
+        self.shadows[shadow].private.log = log;
+        Ok(())
     }
 
     #[inline(always)]
@@ -331,7 +438,12 @@ impl Pass<'_> {
                     self.compare_groups((region, cell), (event.site(lanes), value), touch.offset)?;
                 }
                 if cell / PAGE_CELLS != self.page.0 {
-                    self.turn_to(region, cell / PAGE_CELLS)?;
+                    let number = cell / PAGE_CELLS;
+                    let index =
+                        self.shadow
+                            .turn_to((self.launch, region), kind, number, self.page.1)?;
+                    self.shadow.histories.grow_to((index + 1) * PAGE_CELLS)?;
+                    self.page = (number, index);
                 }
                 self.shadow.pages.list[self.page.1].marks[kind as usize] |=
                     1 << (cell % PAGE_CELLS);
@@ -349,31 +461,6 @@ impl Pass<'_> {
             }
         }
         Ok(())
-    }
-
-    fn turn_to(&mut self, region: usize, number: usize) -> Result<()> {
-        let Shadow {
-            pages,
-            histories,
-            last_saved_chunk,
-            ..
-        } = self.shadow;
-        let index = match pages.find(number, self.page.1.wrapping_add(1)) {
-            Some(index) => index,
-            None => {
-                histories.grow_to((pages.list.len() + 1) * PAGE_CELLS)?;
-                pages.add(number)?
-            }
-        };
-        self.page = (number, index);
-        match (&self.launch.schedule, &self.launch.regions[region]) {
-            (Schedule::Parallel(footprints), bytes)
-                if self.sweep.kind.writes() && bytes.is_read() =>
-            {
-                footprints[region].save(bytes, number, last_saved_chunk)
-            }
-            _ => Ok(()),
-        }
     }
 
     #[inline(never)]

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::AtomicU8;
 
-use bedplate_metal_language::ir::{Barrier, BarrierScope, MemoryFlags, MemoryId, Operand, Scalar};
+use bedplate_metal_language::ir::{
+    Barrier, BarrierScope, FenceScope, MemoryFlags, MemoryId, Scalar,
+};
 use rand_mt::Mt;
 
 use super::regions::{Parameter, written_regions};
@@ -11,6 +13,7 @@ use super::{Detector, Group, Kind, LaunchRaces};
 use crate::access::{Access, Accesses};
 use crate::origin::Site;
 use crate::row::Input;
+use crate::tests::shortcuts::TAKES_SHORTCUTS;
 use crate::threads::ThreadSet;
 
 /// Two whole SIMD groups and a short one, of which few threads access memory.
@@ -99,6 +102,16 @@ fn first_race(groups: &[Vec<Step>]) -> Option<usize> {
     None
 }
 
+fn input(words: &[u32]) -> Input<'_> {
+    Input {
+        scalar: Scalar::U32,
+        uniform: None,
+        low: words,
+        high: words,
+        origins: None,
+    }
+}
+
 /// The same by the detector, and whether it saw groups overlap.
 fn detect(groups: &[Vec<Step>], is_serial: bool) -> (Option<usize>, bool) {
     let bytes: Vec<_> = (0..80).map(|_| AtomicU8::new(0)).collect();
@@ -141,9 +154,10 @@ fn detect(groups: &[Vec<Step>], is_serial: bool) -> (Option<usize>, bool) {
                         size,
                         site: Site::new(step, thread),
                     };
-                    let value = Input::of(Operand::Constant(Scalar::U32, bits), &[]);
+                    let words = [bits as u32];
+                    let value = (kind == Kind::Write).then(|| input(&words));
                     detector
-                        .sweep(kind, &Accesses::one(access, &[thread]), Some(value))
+                        .sweep(kind, &Accesses::one(access, &[thread]), value)
                         .unwrap();
                 }
             }
@@ -220,6 +234,9 @@ fn the_first_race_is_the_one_that_a_full_search_finds() {
                     "run {run}, step {step}"
                 );
                 let (found, has_overlap) = detect(&groups, false);
+                if !has_overlap {
+                    assert_eq!(found, expected, "run {run}, step {step}");
+                }
                 assert_eq!(
                     found.is_some() || has_overlap,
                     expected.is_some(),
@@ -233,4 +250,88 @@ fn the_first_race_is_the_one_that_a_full_search_finds() {
         }
     }
     assert!((500..3000).contains(&racy), "{racy}");
+}
+
+/// Every race of two groups whose steps mostly keep each thread to its own cells, and whether the
+/// groups overlapped. Values repeat, and the run goes on after a race.
+fn races_of_whole_steps(seed: u32) -> (Vec<String>, bool) {
+    let mut random = Mt::new(seed);
+    let mut below = |limit: usize| random.next_u32() as usize % limit;
+    let bytes: Vec<_> = (0..2048).map(|_| AtomicU8::new(0)).collect();
+    let cell_bytes = 2 << below(2);
+    let parameters = [0, 1].map(|memory| Parameter {
+        memory,
+        bytes: &bytes[4 * memory..],
+        cell_bytes,
+        is_read: true,
+        is_written: true,
+    });
+    let launch = LaunchRaces::new(written_regions(parameters.into_iter()), false, false).unwrap();
+    let mut detector = Detector::new(&launch, 3).unwrap();
+    detector.add_array(2, 2048, cell_bytes).unwrap();
+    let (all, mut races) = (ThreadSet::first(THREADS), Vec::new());
+    let (usual_memory, usual_threads) = (below(3), below(3));
+    for start in [0, [4, 276, 1024][below(3)]] {
+        detector.start_group(Group::default()).unwrap();
+        for step in 1..16 {
+            let flags = MemoryFlags {
+                device: below(2) == 0,
+                threadgroup: below(2) == 0,
+            };
+            let scope = [BarrierScope::Threadgroup, BarrierScope::SimdGroup][below(2)];
+            match below(12) {
+                0..3 => {
+                    let flags = (below(6) > 0).then_some(flags);
+                    detector.barrier(Barrier { scope, flags }, &all, &all);
+                }
+                3 => detector.exchange(&all, &all),
+                4 => detector.fence(FenceScope::Threadgroup, flags, &all),
+                _ => {}
+            }
+            let mut mostly = |usual, limit| if below(16) > 0 { usual } else { below(limit) };
+            let (memory, choice) = (mostly(usual_memory, 3), mostly(usual_threads, 3));
+            let (shift, swap) = (mostly(0, 2), mostly(0, 2) * 32);
+            let size = [4, cell_bytes as usize][mostly(0, 2)];
+            let kind = Kind::ALL[mostly(0, 2) * 2 + below(2)];
+            let threads = [&[30, 31, 32, 33], &[0, 2, 64, 69], &[5, 5, 6, 6]][choice];
+            let offsets = [30, 31, 33, 69].map(|cell| start + 4 * cell);
+            let threads = threads.map(|thread| (thread + shift + swap) % THREADS);
+            if !threads.is_sorted() {
+                continue;
+            }
+            let base = 512 * usize::from(below(4) == 0);
+            let accesses = Accesses {
+                memory: MemoryId(memory as u32),
+                step,
+                size,
+                threads: &threads,
+                base,
+                offsets: &offsets,
+                span: base + offsets[0] as usize..base + offsets[3] as usize + size,
+            };
+            let words = [(); 4].map(|()| below(2) as u32);
+            let values = (kind == Kind::Write).then(|| input(&words));
+            detector.sweep(kind, &accesses, values).unwrap();
+            races.extend(detector.found.drain(..).map(|race| format!("{race:?}")));
+        }
+        detector.end_group().unwrap();
+    }
+    (races, launch.has_overlap())
+}
+
+#[test]
+fn deferring_private_steps_changes_no_race() {
+    let (mut racy, mut overlapping) = (0, 0);
+    for seed in 0..1500 {
+        let [fast, general] = [true, false].map(|takes_shortcuts| {
+            TAKES_SHORTCUTS.set(takes_shortcuts);
+            races_of_whole_steps(seed)
+        });
+        TAKES_SHORTCUTS.set(true);
+        assert_eq!(fast, general, "seed {seed}");
+        racy += usize::from(!fast.0.is_empty());
+        overlapping += usize::from(fast.1);
+    }
+    assert!((200..1450).contains(&racy), "{racy}");
+    assert!((100..1400).contains(&overlapping), "{overlapping}");
 }

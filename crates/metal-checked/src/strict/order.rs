@@ -182,6 +182,14 @@ struct Release {
     seen: u64,
 }
 
+/// All of an [`Order`] that bears on the history of a cell which only one thread touches.
+#[derive(Clone, Copy)]
+pub struct Horizon {
+    last_barrier: u64,
+    memory: u64,
+    execution: u64,
+}
+
 /// The order of one threadgroup's accesses to one address space.
 pub struct Order {
     pub now: u64,
@@ -222,6 +230,21 @@ impl Order {
         }
         self.releases = Default::default();
         (self.has_read_atomic, self.has_acquired) = (false, false);
+    }
+
+    #[inline]
+    pub fn horizon(&self) -> Horizon {
+        Horizon {
+            last_barrier: self.last_barrier,
+            memory: self.memory.group,
+            execution: self.execution.group,
+        }
+    }
+
+    /// Goes back to when a deferred access was made, or forward again.
+    pub fn set_horizon(&mut self, horizon: Horizon) {
+        self.last_barrier = horizon.last_barrier;
+        (self.memory.group, self.execution.group) = (horizon.memory, horizon.execution);
     }
 
     /// The timeline that must order an access of this kind before a later one.

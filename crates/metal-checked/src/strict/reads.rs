@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use bedplate_base::error::Result;
-use bedplate_base::memory::{try_grow, try_push};
+use bedplate_base::memory::try_push;
 
+use super::deferred::{Deferred, Patterns};
 use super::sweep::{Sweep, Touch};
 use crate::access::{Accesses, FINDING_RACES};
 
@@ -19,10 +20,8 @@ pub struct PendingReads {
     written: Range<usize>,
     /// Covers the bytes of the reads.
     span: Range<usize>,
-    /// Each with its time and its reads.
-    sweeps: Vec<(Sweep, u64, Range<usize>)>,
-    threads: Vec<u16>,
-    offsets: Vec<u32>,
+    steps: Vec<Deferred>,
+    patterns: Patterns,
 }
 
 fn overlap(first: &Range<usize>, second: &Range<usize>) -> bool {
@@ -37,9 +36,8 @@ fn cover(range: &mut Range<usize>, more: &Range<usize>) {
 impl PendingReads {
     pub fn clear(&mut self) {
         self.span = 0..0;
-        self.sweeps.clear();
-        self.threads.clear();
-        self.offsets.clear();
+        self.steps.clear();
+        self.patterns.clear();
     }
 
     pub fn note_write(&mut self, span: &Range<usize>) {
@@ -53,21 +51,20 @@ impl PendingReads {
     /// Keeps these reads if they cannot race with an earlier write, and says whether it did.
     #[inline]
     pub fn try_keep(&mut self, sweep: Sweep, time: u64, reads: &Accesses) -> Result<bool> {
-        let range = self.offsets.len()..self.offsets.len() + reads.offsets.len();
-        if overlap(&self.written, &reads.span) || range.end > MAX_READS {
+        let count = self.patterns.access_count() + reads.offsets.len();
+        if overlap(&self.written, &reads.span) || count > MAX_READS {
             return Ok(false);
         }
-        try_grow(&mut self.threads, range.len(), FINDING_RACES)?;
-        try_grow(&mut self.offsets, range.len(), FINDING_RACES)?;
-        try_push(&mut self.sweeps, (sweep, time, range), FINDING_RACES)?;
-        self.threads
-            .extend(reads.threads.iter().map(|&thread| thread as u16));
-        self.offsets.extend(
-            reads
-                .offsets
-                .iter()
-                .map(|offset| reads.base as u32 + offset),
-        );
+        let pattern = self.patterns.add(reads)?;
+        try_push(
+            &mut self.steps,
+            Deferred {
+                sweep,
+                time,
+                pattern,
+            },
+            FINDING_RACES,
+        )?;
         cover(&mut self.span, &reads.span);
         Ok(true)
     }
@@ -78,13 +75,12 @@ impl PendingReads {
 
     /// Each step's reads, with their time.
     pub fn iter(&self) -> impl Iterator<Item = (Sweep, u64, impl Iterator<Item = Touch>)> {
-        self.sweeps.iter().map(|(sweep, time, range)| {
-            let touch = |place: usize| Touch {
-                thread: self.threads[place].into(),
-                offset: self.offsets[place] as usize,
-                bits: 0,
-            };
-            (*sweep, *time, range.clone().map(touch))
+        self.steps.iter().map(|step| {
+            (
+                step.sweep,
+                step.time,
+                self.patterns.touches(&step.pattern, &[]),
+            )
         })
     }
 }
