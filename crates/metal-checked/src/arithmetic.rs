@@ -9,6 +9,7 @@ use bedplate_metal_language::evaluate;
 use bedplate_metal_language::ir::{Binary, Comparison, Operation, Scalar, Unary};
 use multiversion::multiversion;
 
+use crate::exponential::exponentials;
 use crate::origin::{Origin, any_uninitialised};
 use crate::row::{Input, Row, is_wide, join};
 
@@ -103,9 +104,13 @@ impl Arithmetic<'_> {
         let scalar = a.scalar;
         let a = a.spanning(self.span.clone(), &mut self.spares[0]);
         let (low, high) = self.result.words(self.span.clone());
+        if (operator, scalar) == (Unary::Exp, Scalar::F32) {
+            exponentials(low, a.low);
+            return depend_on(self.result, self.span, [a.origins]);
+        }
         with_constants!(
             operator: Unary, scalar,
-            [Not: Bool, Negate: F32, Abs: F32, Sqrt: F32, Rsqrt: F32, Exp: F32],
+            [Not: Bool, Negate: F32, Abs: F32, Sqrt: F32, Rsqrt: F32, Rint: F32, Log: F32],
             map(low, high, [a.words()], move || (scalar(), scalar()), #[inline(always)] move |[a]| {
                 evaluate::unary(operator(), scalar(), a)
             })

@@ -13,7 +13,7 @@
 //! | `program` | [`Program`]: compiles a kernel, and spreads a launch's groups over the pool |
 //! | `translate`, `writes`, `steps` | flatten the IR into bytecode |
 //! | `machine` | the state of one threadgroup, and its control flow |
-//! | `arithmetic`, `simd`, `load_store`, `matrix_ops`, `atomics` | the other steps |
+//! | `arithmetic`, `exponential`, `simd`, `load_store`, `matrix_ops`, `atomics` | the other steps |
 //! | `row`, `memory`, `cells`, `access`, `matrices` | registers, memories and SIMD-group matrices |
 //! | `threads`, `grid` | sets and positions of threads |
 //! | `origin` | tracks uninitialised values |
@@ -47,6 +47,7 @@ mod arithmetic;
 mod atomics;
 mod buffer_races;
 mod cells;
+mod exponential;
 mod fault;
 mod fault_log;
 mod grid;
