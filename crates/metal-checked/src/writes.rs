@@ -8,21 +8,7 @@ pub fn for_each_write(statements: &[Statement], visit: &mut impl FnMut(Register)
             Action::Assign(register, _) => visit(*register),
             // Counted twice, so that the register is never taken for one with a single value.
             Action::UndefRegister(register) => [*register; 2].into_iter().for_each(&mut *visit),
-            Action::If {
-                then: first,
-                otherwise: second,
-                ..
-            }
-            | Action::Loop {
-                head: first,
-                body: second,
-                ..
-            } => {
-                for_each_write(first, visit);
-                for_each_write(second, visit);
-            }
-            Action::Block { body, .. } => for_each_write(body, visit),
-            _ => {}
+            other => other.bodies().for_each(|body| for_each_write(body, visit)),
         }
     }
 }

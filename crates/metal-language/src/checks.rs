@@ -19,18 +19,7 @@ fn drop_checks(statements: &mut Vec<Statement>) {
     for statement in statements {
         match &mut statement.action {
             Action::Assign(_, operation) => *operation = operation.plain(),
-            Action::If {
-                then: first,
-                otherwise: second,
-                ..
-            }
-            | Action::Loop {
-                head: first,
-                body: second,
-                ..
-            } => [first, second].into_iter().for_each(drop_checks),
-            Action::Block { body, .. } => drop_checks(body),
-            _ => {}
+            other => other.bodies_mut().for_each(drop_checks),
         }
     }
 }

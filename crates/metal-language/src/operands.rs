@@ -90,6 +90,34 @@ pub fn operands_of_matrix(action: &mut MatrixAction) -> Operands<'_> {
     }
 }
 
+impl Action {
+    /// The lists of statements that it holds, in the order of the source.
+    pub fn bodies(&self) -> impl Iterator<Item = &[Statement]> {
+        let bodies = match self {
+            Self::If {
+                then, otherwise, ..
+            } => [Some(then), Some(otherwise)],
+            Self::Loop { head, body, .. } => [Some(head), Some(body)],
+            Self::Block { body, .. } => [Some(body), None],
+            _ => [None, None],
+        };
+        bodies.into_iter().flatten().map(Vec::as_slice)
+    }
+
+    /// [`Self::bodies`], to change.
+    pub fn bodies_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
+        let bodies = match self {
+            Self::If {
+                then, otherwise, ..
+            } => [Some(then), Some(otherwise)],
+            Self::Loop { head, body, .. } => [Some(head), Some(body)],
+            Self::Block { body, .. } => [Some(body), None],
+            _ => [None, None],
+        };
+        bodies.into_iter().flatten()
+    }
+}
+
 /// The buffer slots that `kernel` may store through, rising. It recurses as deep as the kernel nests.
 pub fn written_slots(kernel: &Kernel) -> Vec<u32> {
     fn add(kernel: &Kernel, statements: &[Statement], slots: &mut BTreeSet<u32>) {
@@ -103,25 +131,10 @@ pub fn written_slots(kernel: &Kernel) -> Vec<u32> {
                     MatrixAction::Store { tile, .. } => &tile.start,
                     _ => continue,
                 },
-                Action::If {
-                    then: first,
-                    otherwise: second,
-                    ..
-                }
-                | Action::Loop {
-                    head: first,
-                    body: second,
-                    ..
-                } => {
-                    add(kernel, first, slots);
-                    add(kernel, second, slots);
+                other => {
+                    other.bodies().for_each(|body| add(kernel, body, slots));
                     continue;
                 }
-                Action::Block { body, .. } => {
-                    add(kernel, body, slots);
-                    continue;
-                }
-                _ => continue,
             };
             if let Space::Buffer { slot, .. } = kernel.memory(address.memory).space {
                 slots.insert(slot);

@@ -45,12 +45,7 @@ pub(super) fn restore(body: &mut Vec<Statement>) {
 fn has_barrier(body: &[Statement]) -> bool {
     body.iter().any(|statement| match &statement.action {
         Action::Barrier(barrier) => barrier.scope == BarrierScope::Threadgroup,
-        Action::If {
-            then, otherwise, ..
-        } => has_barrier(then) || has_barrier(otherwise),
-        Action::Loop { head, body, .. } => has_barrier(head) || has_barrier(body),
-        Action::Block { body, .. } => has_barrier(body),
-        _ => false,
+        other => other.bodies().any(has_barrier),
     })
 }
 
@@ -59,21 +54,9 @@ fn return_instead(body: &mut [Statement], label: Label) {
     for statement in body {
         match &mut statement.action {
             Action::Break(target) if *target == label => *target = RETURN,
-            Action::If {
-                then: first,
-                otherwise: second,
-                ..
-            }
-            | Action::Loop {
-                head: first,
-                body: second,
-                ..
-            } => {
-                return_instead(first, label);
-                return_instead(second, label);
-            }
-            Action::Block { body, .. } => return_instead(body, label),
-            _ => {}
+            other => other
+                .bodies_mut()
+                .for_each(|body| return_instead(body, label)),
         }
     }
 }
