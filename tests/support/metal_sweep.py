@@ -1,4 +1,4 @@
-"""Compiles operators for Metal with real TVM, and compares both CPU devices with NumPy."""
+"""Compiles operators for Metal with real TVM, and compares the CPU devices with NumPy."""
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +8,8 @@ from tvm.s_tir import dlight
 
 import bedplate.tvm
 
-DEVICES = ("checked", "native")
+DEVICES = ["checked", "native"]
+"""The full run adds strict, in conftest.py."""
 TOLERANCES = {"float32": 2e-5, "float16": 1e-2, "bfloat16": 4e-2}
 """Relative to the largest magnitude in the answer. Integers must be exact."""
 
@@ -56,6 +57,22 @@ def declared_shapes(inputs, dynamic, index_type):
     return [[variables.get(extent, extent) for extent in array.shape] for array in inputs]
 
 
+def run_on_devices(check, module=None):
+    """``check(device)`` runs kernels and asserts that their result is right.
+
+    The test of planted faults stands in for this function, and changes the kernels of ``module``.
+    """
+    for device in DEVICES:
+        bedplate.tvm.install(device)
+        check(device)
+
+
+def machine_for(executable, device):
+    """Under strict each allocation has its exact size, so that an overrun is reported."""
+    allocator = "naive" if device.startswith("strict") else "pooled"
+    return relax.VirtualMachine(executable, tvm.metal(0), memory_cfg=allocator)
+
+
 def check_graph(function, inputs, expected, *, simd_width=32, dynamic=(), tolerance=None):
     """``function`` is made of Relax operators, and goes through TVM's default GPU pipeline."""
     shapes = declared_shapes(inputs, dynamic, "int64")
@@ -71,23 +88,28 @@ def check_graph(function, inputs, expected, *, simd_width=32, dynamic=(), tolera
     metal = target(simd_width)
     bedplate.tvm.install(DEVICES[0])
     executable = tvm.compile(builder.get(), metal, relax_pipeline=relax.get_default_pipeline(metal))
-    for device in DEVICES:
-        bedplate.tvm.install(device)
-        found = relax.VirtualMachine(executable, tvm.metal(0))["main"](*map(on_device, inputs))
+
+    def check(device):
+        found = machine_for(executable, device)["main"](*map(on_device, inputs))
         assert_close(found.numpy(), expected, device, tolerance)
+
+    run_on_devices(check, executable.mod)
 
 
 def check_module(module, arguments, expected, *, simd_width=32, tolerance=None):
     """``module`` is scheduled. ``expected`` maps the positions of its outputs to their values."""
     bedplate.tvm.install(DEVICES[0])
     library = tvm.tirx.build(module, target(simd_width))
-    for device in DEVICES:
-        bedplate.tvm.install(device)
+    source = library.imports[0].inspect_source()
+
+    def check(device):
         values = [on_device(argument) for argument in arguments]
         library(*values)
         for position, answer in expected.items():
             assert_close(values[position].numpy(), answer, device, tolerance)
-    return library.imports[0].inspect_source()
+
+    run_on_devices(check, library)
+    return source
 
 
 def check_compute(

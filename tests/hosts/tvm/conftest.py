@@ -1,7 +1,9 @@
 import importlib.util
 import sys
 
+import metal_sweep
 import pytest
+from metal_strict import TVM_FAULTS, Log, known_faults
 
 import bedplate
 
@@ -30,3 +32,18 @@ def device_name(request, adapter):
     """Runs the test with each device behind `tvm.metal(0)`."""
     bedplate.tvm.install(request.param)
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def strict_in_the_full_run(request, tmp_path_factory, monkeypatch):
+    """Adds strict to a test's devices. It must report that test's known faults, and no other.
+
+    A parameter would make TVM compile each case again, which takes longer than running it.
+    """
+    if "not full" in request.config.option.markexpr:
+        yield
+        return
+    log = Log(tmp_path_factory.mktemp("strict") / "log.jsonl")
+    monkeypatch.setattr(metal_sweep, "DEVICES", [*metal_sweep.DEVICES, log.device])
+    yield
+    log.assert_only(known_faults(TVM_FAULTS, request.node.name))

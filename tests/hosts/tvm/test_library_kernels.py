@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import tvm
 import tvm_ffi
+from metal_strict import TVM_FAULTS, Log
+from metal_sweep import run_on_devices
 from metal_tvm import LLVM
 from tvm import relax
 from tvm.relax.frontend.nn.llm import _decode_kernels, kv_cache
@@ -41,19 +43,22 @@ def apply(operator, *arrays):
 
 
 @pytest.mark.parametrize("heads, width", [(4, 32), (4, 64), (32, 128)])
-def test_attention_states_merge_in_place(device_name, heads, width):
+def test_attention_states_merge_in_place(heads, width):
     merge = _decode_kernels._merge_state_inplace(heads, width, "float16", TARGET)
     values, other_values = normal(2, 3, heads, width, dtype=np.float16)
     sums, other_sums = normal(2, 3, heads)
-    arrays = [values, sums, other_values, other_sums]
-    tensors = [tvm.runtime.tensor(each, METAL) for each in arrays]
-    tvm.tirx.build(merge, TARGET)(*tensors)
-
+    arrays, library = [values, sums, other_values, other_sums], tvm.tirx.build(merge, TARGET)
     total = 2**sums + 2**other_sums
     weight = (2**sums / total)[..., None]
     expected = values * weight + other_values * (1 - weight)
-    np.testing.assert_allclose(tensors[0].numpy(), expected, atol=2e-3)
-    np.testing.assert_allclose(tensors[1].numpy(), np.log2(total), atol=1e-5)
+
+    def check(device):
+        tensors = [tvm.runtime.tensor(each, METAL) for each in arrays]
+        library(*tensors)
+        np.testing.assert_allclose(tensors[0].numpy(), expected, atol=2e-3, err_msg=device)
+        np.testing.assert_allclose(tensors[1].numpy(), np.log2(total), atol=1e-5, err_msg=device)
+
+    run_on_devices(check)
 
 
 def attend_through_a_paged_cache(target, device):
@@ -90,10 +95,18 @@ def attend_through_a_paged_cache(target, device):
 @pytest.mark.full
 def test_the_paged_cache_attends_as_on_llvm():
     expected = attend_through_a_paged_cache(LLVM, tvm.cpu())
-    for device in ["checked", "native"]:
-        bedplate.tvm.install(device)
+
+    def check(device):
         found = attend_through_a_paged_cache(TARGET, METAL)
         np.testing.assert_allclose(found, expected, atol=1e-2, err_msg=device)
+
+    run_on_devices(check)
+
+
+@pytest.mark.full
+def test_the_paged_cache_passes_strict_with_the_documented_options():
+    bedplate.tvm.install("strict:allow=lockstep,allow=invalid-lane")
+    assert np.isfinite(attend_through_a_paged_cache(TARGET, METAL)).all()
 
 
 def test_the_race_in_cumprod_is_reported():
@@ -114,6 +127,39 @@ def test_a_small_overrun_is_reported_or_harmless(operator, reference, shapes):
         apply(operator, *arrays)
     bedplate.tvm.install("native")
     np.testing.assert_allclose(apply(operator, *arrays), reference(*arrays), atol=1e-3)
+
+
+CUMSUM_RACES = TVM_FAULTS["test_moving_and_ordering_data[cumsum-*"]
+CUMPROD_RACES = " ".join(
+    f"{rule}@cumprod_kernel_{number}"
+    for rule in ["race", "race-between-groups", "lockstep"]
+    for number in [1, 3]
+)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "operator, shapes, faults",
+    [
+        (lambda x: relax.op.argmax(x, 1), [(3, 200)], "compile@argmax_kernel"),
+        (lambda x: relax.op.cumsum(x, 1), [(3, 300)], CUMSUM_RACES),
+        (lambda x: relax.op.cumprod(x, 1), [(3, 40)], CUMPROD_RACES),
+        (relax.op.matmul, [(1, 1, 512), (512, 320)], "out-of-bounds@matmul_kernel"),
+        (relax.op.exp, [(0, 4)], "out-of-bounds@tir_exp_kernel"),
+    ],
+    ids=["argmax", "cumsum", "cumprod", "gemv", "empty"],
+)
+def test_strict_refuses_a_faulty_operator_unless_allowed(operator, shapes, faults, tmp_path):
+    arrays, log = [normal(*shape) for shape in shapes], Log(tmp_path / "log.jsonl")
+    bedplate.tvm.install(log.device)
+    apply(operator, *arrays)
+    log.assert_only(faults)
+
+    bedplate.tvm.install("strict")
+    with pytest.raises(Exception, match=rf"\[{log.reports()[0]['rule']}\]"):
+        apply(operator, *arrays)
+    bedplate.tvm.install("strict:" + ",".join(f"allow={each}" for each in faults.split()))
+    apply(operator, *arrays)
 
 
 def test_a_name_from_c_is_refused_with_the_name_in_metal():

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import tvm
 from isolation import REPOSITORY, run_script
+from metal_sweep import machine_for, on_device, run_on_devices
 from metal_tvm import LLVM, metal_target, run, spread
 from tvm import relax, te, topi
 from tvm.relax.frontend import nn
 from tvm.s_tir import dlight
-
-import bedplate
 
 EXAMPLE = REPOSITORY / "examples" / "tvm_metal_transformer.py"
 METAL = tvm.metal(0)
@@ -26,13 +25,15 @@ pytestmark = pytest.mark.usefixtures("adapter")
 def assert_devices_agree(compute, expected, dtype):
     """`compute()` runs on TVM's Metal device. The checked one goes first, to find any fault."""
     expected = expected.astype(np.float64) if dtype in TOLERANCES else expected
-    for device in ["checked", "native"]:
-        bedplate.tvm.install(device)
+
+    def check(device):
         if dtype in TOLERANCES:
             error = np.abs(compute().astype(np.float64) - expected).max()
             assert error <= TOLERANCES[dtype] * np.abs(expected).max(), device
         else:
             np.testing.assert_array_equal(compute(), expected, device)
+
+    run_on_devices(check)
 
 
 class ConvolutionalNetwork(nn.Module):
@@ -85,6 +86,21 @@ def test_a_transformer_generates_the_same_tokens(quantised):
         return logits
 
     assert_devices_agree(logits, expected, config.dtype)
+
+
+@pytest.mark.full
+def test_a_small_gpt2_gives_the_same_logits():
+    gpt2 = runpy.run_path(REPOSITORY / "benches" / "metal" / "gpt2.py")
+    arrays = gpt2["arguments"](9)
+    on_llvm = relax.VirtualMachine(gpt2["compile_model"](LLVM), tvm.cpu())
+    expected = on_llvm["forward"](*map(tvm.runtime.tensor, arrays)).numpy()
+    model = gpt2["compile_model"](metal_target())
+
+    def check(device):
+        found = machine_for(model, device)["forward"](*map(on_device, arrays)).numpy()
+        np.testing.assert_allclose(found, expected, atol=1e-5, err_msg=device)
+
+    run_on_devices(check)
 
 
 def test_the_example_runs():

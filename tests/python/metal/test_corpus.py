@@ -63,6 +63,12 @@ def test_checked_matches_numpy_on_every_group(case):
     run_and_compare(case, "checked")
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("case", VALID_CASES)
+def test_strict_reports_nothing(case):
+    run_and_compare(case, "strict:report=all")
+
+
 QUICK_THROUGH_CLANG = [("matmul_simdgroup_f16", "checked"), ("softmax_shuffle", "checked")]
 QUICK_THROUGH_CLANG += [("relu_half4", "native")]
 

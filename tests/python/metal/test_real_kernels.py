@@ -1,4 +1,4 @@
-"""ggml's and candle's kernels, as they are published, against NumPy on both CPU devices."""
+"""ggml's and candle's kernels, as they are published, against NumPy on each CPU device."""
 
 import math
 import re
@@ -6,10 +6,20 @@ import re
 import numpy as np
 import pytest
 from metal_downloads import candle, ggml, ggml_arguments
+from metal_strict import PUBLISHED_FAULTS, Log, known_faults
 
 pytestmark = pytest.mark.full
 
-on_both_devices = pytest.mark.parametrize("device", ["checked", "native"])
+
+@pytest.fixture(params=["checked", "native", "strict"])
+def device(request, tmp_path):
+    """Strict must report the test's known faults, and no other."""
+    if request.param != "strict":
+        yield request.param
+        return
+    log = Log(tmp_path / "log.jsonl")
+    yield log.device
+    log.assert_only(known_faults(PUBLISHED_FAULTS, request.node.name))
 
 
 def normal(*shape, dtype="float32"):
@@ -52,7 +62,6 @@ def constants(family, **values):
     return {f"FC_{family}_{name}": value for name, value in values.items()}
 
 
-@on_both_devices
 @pytest.mark.parametrize("name", ["f32", "f32_4", "f16", "f16_4"])
 @pytest.mark.parametrize("is_masked", [False, True])
 def test_ggml_softmax(device, name, is_masked):
@@ -67,7 +76,6 @@ def test_ggml_softmax(device, name, is_masked):
     np.testing.assert_allclose(out, softmax(rows * 0.5 + mask * is_masked), rtol=1e-5)
 
 
-@on_both_devices
 @pytest.mark.parametrize("name", ["rms_norm_f32", "rms_norm_f32_4", "norm_f32", "norm_f32_4"])
 def test_ggml_norms(device, name):
     rows, out = normal(3, 256), np.empty((3, 256), "f4")
@@ -81,11 +89,10 @@ def test_ggml_norms(device, name):
     np.testing.assert_allclose(out, rms_norm(rows - centre), atol=1e-5)
 
 
-@on_both_devices
 @pytest.mark.parametrize("kind", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"])
-def test_ggml_quantised_matvec(device, kind):
-    (stored, values), vector, out = weights(kind, 16, 512), normal(512), np.empty(16, "f4")
-    sizes = {"ne00": 512, "ne01": 16, "nb01": stored.strides[0], "ne0": 16, "ne1": 1}
+def test_ggml_quantised_matvec(device, kind, rows=16):
+    (stored, values), vector, out = weights(kind, rows, 512), normal(512), np.empty(rows, "f4")
+    sizes = {"ne00": 512, "ne01": rows, "nb01": stored.strides[0], "ne0": rows, "ne1": 1}
     # For q8_0 the SIMD groups share their rows. For the others each has its own.
     simd_groups, rows_of_a_group = (4, 2) if kind == "q8_0" else (2, 8)
     chosen = constants("mul_mv", nsg=simd_groups, ne12=1, r2=1, r3=1, split=False)
@@ -95,7 +102,11 @@ def test_ggml_quantised_matvec(device, kind):
     np.testing.assert_allclose(out, values @ vector, rtol=1e-4, atol=1e-3)
 
 
-@on_both_devices
+@pytest.mark.parametrize("device", ["strict"], indirect=True)
+def test_ggml_matvec_of_an_odd_number_of_rows(device):
+    test_ggml_quantised_matvec(device, "q4_0", rows=15)
+
+
 @pytest.mark.parametrize("kind", ["f16", "q4_0", "q8_0"])
 def test_ggml_matmul(device, kind):
     (stored, values), right, out = weights(kind, 128, 64), normal(32, 64), np.empty((32, 128), "f4")
@@ -110,7 +121,6 @@ def test_ggml_matmul(device, kind):
     np.testing.assert_allclose(out, expected, atol=2e-3 * np.abs(expected).max())
 
 
-@on_both_devices
 def test_ggml_flash_attention(device):
     queries, out = normal(8, 64), np.empty((8, 64), "f4")
     keys, values = normal(2, 128, 64, dtype="float16")
@@ -148,7 +158,6 @@ ELEMENTWISE = {
 }
 
 
-@on_both_devices
 @pytest.mark.parametrize(("name", "function"), ELEMENTWISE.items())
 def test_candle_elementwise(device, name, function):
     kind, bits = re.search(r"_(\w)(\d+)$", name).groups()
@@ -162,7 +171,6 @@ def test_candle_elementwise(device, name, function):
     np.testing.assert_allclose(out, function(*inputs), rtol=2e-3 if dtype == "f2" else 1e-5)
 
 
-@on_both_devices
 @pytest.mark.parametrize("name", ["sum", "mul", "max", "min", "argmax", "argmin"])
 @pytest.mark.parametrize("kind", ["f32", "f16"])
 def test_candle_reductions(device, name, kind):
@@ -175,7 +183,6 @@ def test_candle_reductions(device, name, kind):
     np.testing.assert_allclose(out, expected, rtol=2e-2 if out.dtype == "f2" else 1e-5)
 
 
-@on_both_devices
 def test_candle_softmax_and_rms_norm(device):
     rows, scales, out = normal(3, 300), normal(300), np.zeros((3, 300), "f4")
     sizes, grid = [np.uint32(900), np.uint32(300)], {"threads": 3 * 128, "group_size": 128}
