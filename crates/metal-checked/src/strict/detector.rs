@@ -13,7 +13,7 @@ use super::history::{Conflict, Histories};
 use super::launch::{LaunchRaces, Schedule};
 use super::order::{Event, Kind, Order};
 use super::pages::{PAGE_CELLS, Pages};
-use super::private::PrivateSteps;
+use super::private::{Kept, PrivateSteps};
 use super::reads::PendingReads;
 use super::sweep::{Sweep, Touch};
 use crate::access::{Accesses, FINDING_RACES};
@@ -60,7 +60,7 @@ struct Shadow {
 
 impl Shadow {
     /// The index of a region's page, which is about to be accessed. The last page had index `last`.
-    #[inline]
+    #[inline(always)]
     fn turn_to(
         &mut self,
         (launch, region): (&LaunchRaces, usize),
@@ -306,17 +306,14 @@ impl<'a> Detector<'a> {
             }
         }
         let shadow = &mut self.shadows[index];
-        if crate::takes_shortcuts()
-            && shadow
-                .private
-                .try_keep((sweep, now, horizon), (start, accesses), values)?
-        {
-            return match is_region {
-                true => shadow.mark((self.launch, index), kind, start, accesses),
-                false => Ok(()),
-            };
+        let step = (sweep, now, horizon);
+        match shadow.private.try_keep(step, (start, accesses), values)? {
+            Kept::No => self.close_private(index)?,
+            Kept::First if is_region => {
+                return shadow.mark((self.launch, index), kind, start, accesses);
+            }
+            Kept::First | Kept::Again => return Ok(()),
         }
-        self.close_private(index)?;
         let places = accesses.threads.iter().zip(accesses.offsets).enumerate();
         let touches = places.map(|(place, (&thread, &offset))| Touch {
             thread,

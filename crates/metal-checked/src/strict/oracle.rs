@@ -271,15 +271,17 @@ fn races_of_whole_steps(seed: u32) -> (Vec<String>, bool) {
     detector.add_array(2, 2048, cell_bytes).unwrap();
     let (all, mut races) = (ThreadSet::first(THREADS), Vec::new());
     let (usual_memory, usual_threads) = (below(3), below(3));
+    // One choice in so many is unusual, and one in so many steps follows a barrier.
+    let (rarity, calm) = ([16, 64][below(2)], [12, 60][below(2)]);
     for start in [0, [4, 276, 1024][below(3)]] {
         detector.start_group(Group::default()).unwrap();
-        for step in 1..16 {
+        for step in 1..24 {
             let flags = MemoryFlags {
                 device: below(2) == 0,
                 threadgroup: below(2) == 0,
             };
             let scope = [BarrierScope::Threadgroup, BarrierScope::SimdGroup][below(2)];
-            match below(12) {
+            match below(calm) {
                 0..3 => {
                     let flags = (below(6) > 0).then_some(flags);
                     detector.barrier(Barrier { scope, flags }, &all, &all);
@@ -288,7 +290,13 @@ fn races_of_whole_steps(seed: u32) -> (Vec<String>, bool) {
                 4 => detector.fence(FenceScope::Threadgroup, flags, &all),
                 _ => {}
             }
-            let mut mostly = |usual, limit| if below(16) > 0 { usual } else { below(limit) };
+            let mut mostly = |usual, limit| {
+                if below(rarity) > 0 {
+                    usual
+                } else {
+                    below(limit)
+                }
+            };
             let (memory, choice) = (mostly(usual_memory, 3), mostly(usual_threads, 3));
             let (shift, swap) = (mostly(0, 2), mostly(0, 2) * 32);
             let size = [4, cell_bytes as usize][mostly(0, 2)];
@@ -309,7 +317,8 @@ fn races_of_whole_steps(seed: u32) -> (Vec<String>, bool) {
                 offsets: &offsets,
                 span: base + offsets[0] as usize..base + offsets[3] as usize + size,
             };
-            let words = [(); 4].map(|()| below(2) as u32);
+            let (common, varies) = (below(3), below(3) == 0);
+            let words = [(); 4].map(|()| if varies { below(3) } else { common } as u32);
             let values = (kind == Kind::Write).then(|| input(&words));
             detector.sweep(kind, &accesses, values).unwrap();
             races.extend(detector.found.drain(..).map(|race| format!("{race:?}")));

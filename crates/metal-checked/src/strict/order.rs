@@ -183,7 +183,7 @@ struct Release {
 }
 
 /// All of an [`Order`] that bears on the history of a cell which only one thread touches.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Horizon {
     last_barrier: u64,
     memory: u64,

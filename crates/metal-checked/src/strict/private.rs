@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_push;
+use bedplate_metal_language::ir::MemoryId;
 
-use super::deferred::{Deferred, Patterns, try_extend};
+use super::deferred::{Deferred, Pattern, Patterns, try_extend};
 use super::order::{Horizon, Kind};
 use super::sweep::{Sweep, Touch};
 use crate::access::{Accesses, FINDING_RACES};
@@ -17,7 +18,8 @@ use crate::races::touched::Touched;
 use crate::row::Input;
 
 const MAX_ACCESSES: usize = 1 << 18;
-const MAX_STEPS: usize = 1 << 14;
+/// Tests have few, so that short runs reach the limit.
+const MAX_STEPS: usize = if cfg!(test) { 8 } else { 1 << 14 };
 
 /// How far back a step's cells are looked for.
 const MAX_SEARCH: usize = 64;
@@ -25,24 +27,55 @@ const MAX_SEARCH: usize = 64;
 pub struct PrivateSteps {
     /// False while the histories hold an access that may still race.
     is_open: bool,
+    /// A cell holds `1 << shift` bytes.
+    shift: u32,
     touched: Touched,
     pub log: Log,
 }
 
 #[derive(Default)]
 pub struct Log {
-    /// Each with what it wrote.
-    steps: Vec<(Deferred, Horizon, Range<usize>)>,
-    /// The steps that were the first to touch their cells.
-    firsts: Vec<usize>,
+    steps: Vec<Step>,
+    runs: Vec<Run>,
     patterns: Patterns,
     values: Vec<u32>,
+}
+
+struct Step {
+    deferred: Deferred,
+    horizon: Horizon,
+    run: usize,
+    written: Range<usize>,
+}
+
+/// Cells that some threads have to themselves.
+struct Run {
+    memory: MemoryId,
+    size: usize,
+    pattern: Pattern,
+    /// Its steps before this time would leave no trace in the histories.
+    matters_from: u64,
+    /// The time of its last step, if that was a read.
+    last_read: Option<(u64, Horizon)>,
+    /// Where the values of its last write are. Empty if there was none.
+    written: Range<usize>,
+    has_been_read: bool,
+}
+
+/// What became of a step.
+#[derive(PartialEq, Eq)]
+pub enum Kept {
+    No,
+    /// It is the first to read its cells, or the first to write them.
+    First,
+    Again,
 }
 
 impl PrivateSteps {
     pub fn new(bytes: usize, shift: u32) -> Result<Self> {
         Ok(Self {
             is_open: false,
+            shift,
             touched: Touched::new(bytes, shift)?,
             log: Log::default(),
         })
@@ -50,7 +83,7 @@ impl PrivateSteps {
 
     /// Call it when every access so far is ordered for every thread.
     pub fn open(&mut self) {
-        self.is_open = true;
+        self.is_open = crate::takes_shortcuts();
         self.touched.clear();
         self.log.clear();
     }
@@ -61,69 +94,143 @@ impl PrivateSteps {
         std::mem::take(&mut self.is_open) && !self.log.steps.is_empty()
     }
 
-    /// Keeps these accesses if no other thread has touched their cells, and says whether it did. If
-    /// not, close it. Their memory is at `start` in its region.
+    /// Keeps these accesses if no other thread has touched their cells. If it does not, close it.
+    /// Their memory is at `start` in its region.
     pub fn try_keep(
         &mut self,
         (sweep, time, horizon): (Sweep, u64, Horizon),
         (start, accesses): (usize, &Accesses),
         values: Option<Input>,
-    ) -> Result<bool> {
-        let log = &mut self.log;
+    ) -> Result<Kept> {
         if !self.is_open
             || sweep.kind.is_atomic()
             || (sweep.kind == Kind::Write && sweep.size > size_of::<u32>())
-            || log.steps.len() == MAX_STEPS
-            || log.values.len().max(log.patterns.access_count()) >= MAX_ACCESSES
             || values.is_some_and(|values| values.uniform.is_some())
+            || !self.log.make_room()
         {
-            return Ok(false);
+            return Ok(Kept::No);
         }
-        let mut firsts = log.firsts.iter().rev().take(MAX_SEARCH);
-        let same = firsts.find_map(|&index| {
-            let first = &log.steps[index].0;
-            let is_alike = (first.sweep.memory, first.sweep.size) == (sweep.memory, sweep.size);
-            (is_alike && log.patterns.matches(&first.pattern, accesses)).then_some(&first.pattern)
-        });
+        let Some(index) = self.run_for(start, accesses)? else {
+            return Ok(Kept::No);
+        };
+        let log = &mut self.log;
+        let run = &mut log.runs[index];
+        let (is_first, written) = match values {
+            None => {
+                run.last_read = Some((time, horizon));
+                (!std::mem::replace(&mut run.has_been_read, true), 0..0)
+            }
+            Some(values) => {
+                let (new, is_first) = (
+                    &values.low[..accesses.offsets.len()],
+                    run.written.is_empty(),
+                );
+                let old = &mut log.values[run.written.clone()];
+                match run.last_read.take() {
+                    // As in a sum: a cell that is read and then changed remembers only those two.
+                    Some((read, then))
+                        if then == horizon
+                            && sweep.size == 1 << self.shift
+                            && all_differ(old, new) =>
+                    {
+                        run.matters_from = read;
+                        old.copy_from_slice(new);
+                    }
+                    _ => {
+                        run.written = log.values.len()..log.values.len() + new.len();
+                        try_extend(&mut log.values, new)?;
+                    }
+                }
+                (is_first, run.written.clone())
+            }
+        };
+        let pattern = run.pattern.clone();
+        let step = Step {
+            deferred: Deferred {
+                sweep,
+                time,
+                pattern,
+            },
+            horizon,
+            run: index,
+            written,
+        };
+        try_push(&mut log.steps, step, FINDING_RACES)?;
+        Ok(if is_first { Kept::First } else { Kept::Again })
+    }
+
+    /// The run in which the same threads have the same cells, or a new one if the cells are untouched.
+    fn run_for(&mut self, start: usize, accesses: &Accesses) -> Result<Option<usize>> {
+        let (log, Accesses { memory, size, .. }) = (&mut self.log, accesses.clone());
+        let is_same = |run: &Run| {
+            (run.memory, run.size) == (memory, size) && log.patterns.matches(&run.pattern, accesses)
+        };
+        if let Some(age) = log.runs.iter().rev().take(MAX_SEARCH).position(is_same) {
+            return Ok(Some(log.runs.len() - 1 - age));
+        }
         let in_region = Accesses {
             base: start + accesses.base,
             ..accesses.clone()
         };
-        let pattern = match same.cloned() {
-            Some(pattern) => pattern,
-            None if self.touched.add(&in_region) => {
-                try_push(&mut log.firsts, log.steps.len(), FINDING_RACES)?;
-                log.patterns.add(accesses)?
-            }
-            None => return Ok(false),
-        };
-        let first_value = log.values.len();
-        if let Some(values) = values {
-            try_extend(&mut log.values, &values.low[..accesses.offsets.len()])?;
+        if !self.touched.add(&in_region) {
+            return Ok(None);
         }
-        let step = Deferred {
-            sweep,
-            time,
-            pattern,
+        let run = Run {
+            memory,
+            size,
+            pattern: log.patterns.add(accesses)?,
+            matters_from: 0,
+            last_read: None,
+            written: 0..0,
+            has_been_read: false,
         };
-        let written = first_value..log.values.len();
-        try_push(&mut log.steps, (step, horizon, written), FINDING_RACES)?;
-        Ok(true)
+        try_push(&mut log.runs, run, FINDING_RACES)?;
+        Ok(Some(log.runs.len() - 1))
+    }
+}
+
+fn all_differ(old: &[u32], new: &[u32]) -> bool {
+    old.len() == new.len()
+        && old
+            .iter()
+            .zip(new)
+            .fold(true, |all, (old, new)| all & (old != new))
+}
+
+impl Step {
+    fn matters(&self, runs: &[Run]) -> bool {
+        self.deferred.time >= runs[self.run].matters_from
     }
 }
 
 impl Log {
     fn clear(&mut self) {
         self.steps.clear();
-        self.firsts.clear();
+        self.runs.clear();
         self.patterns.clear();
         self.values.clear();
     }
 
+    /// False if it is full.
+    fn make_room(&mut self) -> bool {
+        if self.steps.len() == MAX_STEPS {
+            self.steps.retain(|step| step.matters(&self.runs));
+            if self.steps.len() > MAX_STEPS / 2 {
+                return false;
+            }
+        }
+        self.values.len().max(self.patterns.access_count()) < MAX_ACCESSES
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Deferred, Horizon, impl Iterator<Item = Touch>)> {
-        self.steps.iter().map(|(step, horizon, written)| {
-            let values = &self.values[written.clone()];
-            (step, *horizon, self.patterns.touches(&step.pattern, values))
+        let steps = self.steps.iter().filter(|step| step.matters(&self.runs));
+        steps.map(|step| {
+            let values = &self.values[step.written.clone()];
+            (
+                &step.deferred,
+                step.horizon,
+                self.patterns.touches(&step.deferred.pattern, values),
+            )
         })
     }
 }
