@@ -46,4 +46,7 @@ def strict_in_the_full_run(request, tmp_path_factory, monkeypatch):
     log = Log(tmp_path_factory.mktemp("strict") / "log.jsonl")
     monkeypatch.setattr(metal_sweep, "DEVICES", [*metal_sweep.DEVICES, log.device])
     yield
+    # The next test may not name a device.
+    if (bedplate.tvm.installed_device() or "").startswith("strict"):
+        bedplate.tvm.install("checked")
     log.assert_only(known_faults(TVM_FAULTS, request.node.name))
