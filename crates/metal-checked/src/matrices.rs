@@ -103,8 +103,8 @@ pub fn add_product(sum: &mut Values, left: &Values, right: &Values, scalar: Scal
     for (sums, lefts) in sum.as_chunks_mut::<SIDE>().0.iter_mut().zip(lefts) {
         let mut row = *sums;
         for inner in 0..SIDE {
-            for column in 0..SIDE {
-                row[column] += lefts[inner] * rights[inner][column];
+            for (sum, right) in row.iter_mut().zip(&rights[inner]) {
+                *sum += lefts[inner] * right;
             }
         }
         *sums = row;
