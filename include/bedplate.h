@@ -318,6 +318,23 @@ typedef struct bedplate_numba_interpreter {
    * description of that loop.
    */
   size_t describes_loops;
+  /**
+   * PyGILState_GetThisThreadState. This and the next three are for a Python before 3.12, and are
+   * used only if none is null.
+   */
+  void *(*state_of_thread)(void);
+  /**
+   * PyThreadState_New.
+   */
+  void *(*state_new)(void*);
+  /**
+   * PyInterpreterState_Main.
+   */
+  void *(*state_of_interpreter)(void);
+  /**
+   * PyTraceMalloc_Untrack.
+   */
+  int (*untrack)(unsigned int, size_t);
 } bedplate_numba_interpreter;
 
 /**
@@ -992,7 +1009,7 @@ typedef struct bedplate_metal_device_info {
    */
   size_t struct_size;
   /**
-   * The name that finds this device: "native", "checked", "apple" or "apple:N".
+   * The name that finds this device: such as "native" or "apple:1". It includes any options.
    */
   const char *name;
   /**
@@ -1976,6 +1993,12 @@ void bedplate_profile_free(struct bedplate_profile *profile);
 bedplate_status bedplate_numba_connect(const struct bedplate_numba_interpreter *interpreter);
 
 /**
+ * Stands in for Numba's numba_gil_ensure, after bedplate_numba_connect. It stores the result of
+ * PyGILState_Ensure in `state`.
+ */
+void bedplate_numba_gil_ensure(int *state);
+
+/**
  * Stands in for Numba's numba_gil_release, after bedplate_numba_connect. `state` points to the
  * result of the matching PyGILState_Ensure.
  */
@@ -2643,6 +2666,7 @@ void bedplate_ready_set_free(struct bedplate_ready_set *set);
  *
  * "native"   compiles kernels for this CPU. It does not check them: a module run on it is trusted.
  * "checked"  interprets kernels, and reports their faults as BEDPLATE_ERROR_KERNEL_FAULT.
+ * "strict"   is checked with every rule on, and needs clang. "strict:KEY=VALUE,..." gives it options.
  * "apple"    a Mac's first GPU; "apple:1" is its second. This device has never been run.
  * "auto"     or null: the one that BEDPLATE_METAL_DEVICE names, else native where there is a
  *            compiler, else checked.
@@ -2651,7 +2675,7 @@ bedplate_status bedplate_metal_device_find(const char *device,
                                            struct bedplate_metal_device_info *info);
 
 /**
- * Describes one of the devices that work on this machine, counting from 0.
+ * Describes one of the devices that work on this machine, counting from 0. Strict is left out.
  *
  * Past the last it gives BEDPLATE_ERROR_INDEX_OUT_OF_RANGE.
  */

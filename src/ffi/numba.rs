@@ -1,6 +1,7 @@
 //! The functions that the Python package hands to Numba in place of those in `pool`.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::MaybeUninit;
 
 use bedplate_pool::numba;
 
@@ -36,6 +37,15 @@ pub struct bedplate_numba_interpreter {
     /// Not 0 if the `data` of every loop over a schedule is null or the Python package's
     /// description of that loop.
     pub describes_loops: usize,
+    /// PyGILState_GetThisThreadState. This and the next three are for a Python before 3.12, and are
+    /// used only if none is null.
+    pub state_of_thread: Option<unsafe extern "C" fn() -> *mut c_void>,
+    /// PyThreadState_New.
+    pub state_new: Option<unsafe extern "C" fn(*mut c_void) -> *mut c_void>,
+    /// PyInterpreterState_Main.
+    pub state_of_interpreter: Option<unsafe extern "C" fn() -> *mut c_void>,
+    /// PyTraceMalloc_Untrack.
+    pub untrack: Option<unsafe extern "C" fn(c_uint, usize) -> c_int>,
 }
 
 // SAFETY: `repr(C)`, and every field is a word that may hold anything.
@@ -49,6 +59,14 @@ pub unsafe extern "C" fn bedplate_numba_connect(
     guard::status(|| {
         // SAFETY: the caller promises `struct_size` bytes.
         let given = unsafe { pointers::read_struct(interpreter, "interpreter") }?;
+        let thread_states = || {
+            Some(numba::ThreadStates {
+                current: given.state_of_thread?,
+                new: given.state_new?,
+                main_interpreter: given.state_of_interpreter?,
+                untrack: given.untrack?,
+            })
+        };
         let interpreter = numba::Interpreter {
             gil_ensure: pointers::required(given.gil_ensure, "interpreter->gil_ensure")?,
             gil_release: pointers::required(given.gil_release, "interpreter->gil_release")?,
@@ -66,11 +84,24 @@ pub unsafe extern "C" fn bedplate_numba_connect(
             run_signal_handlers: python_signals::run_handlers_for_numba,
             generators: (given.numpy_random_state.zip(given.python_random_state)).map(Into::into),
             describes_loops: given.describes_loops != 0,
+            thread_states: thread_states(),
         };
         // SAFETY: the caller promises that these are the running interpreter's functions.
         unsafe { numba::connect(interpreter) };
         Ok(())
     })
+}
+
+/// Stands in for Numba's numba_gil_ensure, after bedplate_numba_connect. It stores the result of
+/// PyGILState_Ensure in `state`.
+#[unsafe(no_mangle)]
+pub extern "C" fn bedplate_numba_gil_ensure(state: Option<&mut MaybeUninit<c_int>>) {
+    // Python never cancels its threads.
+    guard::value_or((), || {
+        let state = pointers::required(state, "state")?;
+        state.write(numba::ensure_gil().unwrap_or_default());
+        Ok(())
+    });
 }
 
 /// Stands in for Numba's numba_gil_release, after bedplate_numba_connect. `state` points to the

@@ -145,10 +145,10 @@ RULES = {
     r"task_group_run_copy\.size": Rule(8, OK, INVALID),
     r"pool_(invoke|run_together)\.count": Rule(2, OK, LIMIT),
     r"profile_report\.format": choice(),
-    r"numba_connect\.interpreter\..*_random_state": optional(KERNEL),
+    r"numba_connect\.interpreter\.(.*_random_state|state_.*|untrack)": optional(KERNEL),
     r"numba_connect\.interpreter\.describes_loops": any_number(0),
     r"numba_connect\.interpreter\.(gil_|error_|current_|drop_).*": required(KERNEL),
-    r"numba_gil_release\.state": required(words(0)),
+    r"numba_gil_(ensure|release)\.state": required(words(0)),
     # Row gather
     r"npy_create\.path": required("table.npy"),
     r"npy_create\.options\.dtype": Rule(INT32, OK, TYPE),

@@ -55,6 +55,13 @@ _PYTHON_FUNCTIONS = {
     "drop_reference": "Py_DecRef",
 }
 
+_THREAD_STATE_FUNCTIONS = {
+    "state_of_thread": "PyGILState_GetThisThreadState",
+    "state_new": "PyThreadState_New",
+    "state_of_interpreter": "PyInterpreterState_Main",
+    "untrack": "PyTraceMalloc_Untrack",
+}
+
 _RANDOM_HELPERS = {
     "numpy_random_state": "get_np_random_state",
     "python_random_state": "get_py_random_state",
@@ -67,6 +74,7 @@ class _Interpreter(SizedStruct):
     _fields_ = (
         *((field, ctypes.c_void_p) for field in (*_PYTHON_FUNCTIONS, *_RANDOM_HELPERS)),
         ("describes_loops", ctypes.c_size_t),
+        *((field, ctypes.c_void_p) for field in _THREAD_STATE_FUNCTIONS),
     )
 
 
@@ -200,14 +208,17 @@ def _connect() -> None:
 
     See ``exceptions.rs`` and ``random.rs`` in ``crates/pool/src/numba``.
     """
-    addresses = {
-        field: address_of(name, ctypes.pythonapi) for field, name in _PYTHON_FUNCTIONS.items()
-    }
+    # See `ensure_gil` in interpreter.rs.
+    guards_forks = sys.version_info < (3, 12)
+    functions = _PYTHON_FUNCTIONS | (_THREAD_STATE_FUNCTIONS if guards_forks else {})
+    addresses = {field: address_of(name, ctypes.pythonapi) for field, name in functions.items()}
     helpers = _numba_helpers()
     addresses |= {field: helpers.get(name, 0) for field, name in _RANDOM_HELPERS.items()}
     connect = fallible("bedplate_numba_connect", ctypes.POINTER(_Interpreter))
     check(connect(_Interpreter(**addresses, describes_loops=1)))
     _replace_helper("gil_release", "bedplate_numba_gil_release")
+    if guards_forks:
+        _replace_helper("gil_ensure", "bedplate_numba_gil_ensure")
 
     def replace_generators(module: ModuleType) -> None:
         is_known = str(getattr(module, "rnd_state_t", None)) == _RANDOM_STATE_TYPE

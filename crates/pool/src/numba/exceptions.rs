@@ -14,7 +14,6 @@ use std::ptr;
 
 use parking_lot::Mutex;
 
-use super::gil::may_take_the_gil;
 use super::interpreter::{Interpreter, Object, interpreter};
 
 thread_local! {
@@ -55,7 +54,7 @@ fn with_gil<T>(work: impl FnOnce(&Interpreter) -> T) -> Option<T> {
     let python = interpreter()?;
     // SAFETY: any thread may take the GIL, and the release matches.
     unsafe {
-        let state = may_take_the_gil(|| (python.gil_ensure)());
+        let state = python.ensure_gil();
         let result = work(python);
         (python.gil_release)(state);
         Some(result)

@@ -9,6 +9,12 @@ use super::interpreter::interpreter;
 use super::random::Generator;
 use super::region::with_frame;
 
+/// `PyGILState_Ensure`, made safe against a fork. `None` before `connect`.
+#[inline]
+pub fn ensure_gil() -> Option<c_int> {
+    Some(interpreter()?.ensure_gil())
+}
+
 /// `PyGILState_Release`, saving an exception that would be lost.
 ///
 /// # Safety

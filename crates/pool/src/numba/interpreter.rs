@@ -1,8 +1,11 @@
 //! The functions of Python and Numba that the layer calls. The library is linked to neither.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 
+use bedplate_base::fork::ForkSafeMutex;
 use bedplate_base::once::OnceCell;
+
+use super::gil::may_take_the_gil;
 
 pub(super) type Object = *mut c_void;
 
@@ -30,6 +33,51 @@ pub struct Interpreter {
     pub generators: Option<Generators>,
     /// Whether the `data` of every `prange` is null or a description.
     pub describes_loops: bool,
+    /// For a Python before 3.12.
+    pub thread_states: Option<ThreadStates>,
+}
+
+/// What it takes to give a thread its Python state.
+#[derive(Clone, Copy)]
+pub struct ThreadStates {
+    /// `PyGILState_GetThisThreadState`.
+    pub current: unsafe extern "C" fn() -> Object,
+    /// `PyThreadState_New`.
+    pub new: unsafe extern "C" fn(Object) -> Object,
+    /// `PyInterpreterState_Main`.
+    pub main_interpreter: unsafe extern "C" fn() -> Object,
+    /// `PyTraceMalloc_Untrack`.
+    pub untrack: unsafe extern "C" fn(c_uint, usize) -> c_int,
+}
+
+impl Interpreter {
+    /// `PyGILState_Ensure`, made safe against a fork.
+    ///
+    /// A worker's first call makes it a thread state, which locks Python's list of them without the
+    /// GIL. Before 3.12, a child that is forked just then waits on that lock for ever. So the state
+    /// is made here while forks wait (python/cpython#112275).
+    #[inline]
+    pub(super) fn ensure_gil(&self) -> c_int {
+        const NOT_TRACING: c_int = -2;
+        const ALREADY_LOCKED: c_int = 0;
+        static MAKING: ForkSafeMutex<()> = ForkSafeMutex::new(());
+        // SAFETY: `connect` was promised Python's functions, and only the release needs the GIL.
+        unsafe {
+            let has_made_state = self.thread_states.is_some_and(|states| {
+                // Under tracemalloc an allocation waits for the GIL, which a waiting fork holds.
+                (states.current)().is_null()
+                    && (states.untrack)(0, 0) == NOT_TRACING
+                    && !(states.main_interpreter)().is_null()
+                    && MAKING.with(|()| !(states.new)((states.main_interpreter)()).is_null())
+            });
+            let state = may_take_the_gil(|| (self.gil_ensure)());
+            if has_made_state {
+                // A new state counts as one use. Giving that up lets the caller's release delete it.
+                (self.gil_release)(ALREADY_LOCKED);
+            }
+            state
+        }
+    }
 }
 
 /// `numba_get_np_random_state` and `numba_get_py_random_state`.

@@ -11,8 +11,8 @@ mod random;
 mod region;
 
 pub use exceptions::restore_exception;
-pub use helpers::{random_state, release_gil};
-pub use interpreter::{Generators, Interpreter, connect};
+pub use helpers::{ensure_gil, random_state, release_gil};
+pub use interpreter::{Generators, Interpreter, ThreadStates, connect};
 pub use random::Generator;
 
 use crate::context;
