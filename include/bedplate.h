@@ -54,7 +54,7 @@
 #define BEDPLATE_VERSION_MAJOR 0
 
 /** The minor version of this header. */
-#define BEDPLATE_VERSION_MINOR 1
+#define BEDPLATE_VERSION_MINOR 2
 
 /** The patch version of this header. */
 #define BEDPLATE_VERSION_PATCH 0
