@@ -37,6 +37,7 @@ TARGETS = {
     ),
     "npz": Target(seeds.npz, ["npy/src/npz.rs"]),
     "safetensors": Target(seeds.safetensors, ["npy/src/safetensors.rs"]),
+    "checkpoint_index": Target(seeds.checkpoint_index, ["npy/src/checkpoint.rs"]),
     "vectors": Target(seeds.vectors, ["npy/src/vectors.rs", "npy/src/foreign.rs"]),
     "token_index": Target(seeds.token_index, ["tokens/src/formats/*.rs"]),
     "token_items": Target(seeds.token_items, ["tokens/src/formats/items/*.rs"]),
@@ -50,6 +51,9 @@ TARGETS = {
     # A kernel at the limit of two million operations keeps them in one list.
     "metal_source": Target(seeds.metal_source, ["metal-language/src/**/*.rs"], 4096, 512),
     "metal_clang": Target(seeds.metal_clang, ["metal-clang/src/**/*.rs"], 4096, 512),
+    "metal_options": Target(
+        seeds.metal_options, ["metal-language/src/rules.rs", "metal-checked/src/policy/*.rs"], 512
+    ),
 }
 
 

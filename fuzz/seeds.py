@@ -84,6 +84,12 @@ def safetensors() -> Seeds:
             yield struct.pack("<Q", len(text)) + text + bytes(range(6 * size))
 
 
+def checkpoint_index() -> Seeds:
+    files = {"a": "model-00001-of-00002.safetensors", "é": "./more/b.safetensors"}
+    yield json.dumps({"metadata": {"total_size": 24}, "weight_map": files}, indent=2).encode()
+    yield b'{"weight_map": {"a": "../a", "b": "/b"}}'
+
+
 def vectors() -> Seeds:
     """The first byte picks one of the target's names."""
     for choice, size in enumerate([4, 4, 1, 8]):
@@ -237,6 +243,12 @@ end:
   ret void
 }
 """
+
+
+def metal_options() -> Seeds:
+    yield from (b"7=true", b"v = -2, 0.5, 18446744073709551615")
+    yield from (b"race", b"race@k*", b"race@2", b"out-of-bounds@source:1")
+    yield b"// bedplate: allow(race, out-of-bounds@k)\nx = y; // bedplate: allow(race@a.h:3)\n"
 
 
 def words(sources: list[str]) -> list[str]:

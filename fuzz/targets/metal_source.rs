@@ -1,12 +1,14 @@
-//! Metal source, through the front end and into both CPU devices. Nothing is compiled or run.
+//! Metal source, through the front end and into the CPU devices. Nothing is compiled or run.
 
 #![no_main]
+
+use std::sync::Arc;
 
 use bedplate::base::error::Result;
 use bedplate::metal::language::{Source, ir};
 use bedplate_fuzz::memory::Budget;
 use bedplate_fuzz::{BYTE_ORDER_MARK, accepted};
-use bedplate_metal_checked::Program;
+use bedplate_metal_checked::{Policy, Program};
 use bedplate_metal_native::{LaunchClass, generate_cpp};
 
 /// The bounds in docs/limits.md: for the source, and for each operation of a kernel.
@@ -53,6 +55,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             ..BUDGET
         };
         accepted(budget.check(text.len(), || Program::compile(&source, &name)));
+        let strict = Arc::new(Policy::strict(&[]).unwrap());
+        accepted(Program::compile_under(strict, &source, &name));
         accepted(source.compile_then(&name, write_cpp));
     }
 });
