@@ -94,9 +94,12 @@ fn spawn(words: &[CString], variables: &[CString], output: c_int) -> io::Result<
                 libc::sigaddset(signals, libc::SIGCHLD);
                 check(libc::posix_spawnattr_setsigdefault(attributes, signals))?;
                 check(libc::posix_spawnattr_setflags(attributes, FLAGS as _))?;
-                // The input comes last, since `output` is 0 in a host that has closed its own.
-                check(libc::posix_spawn_file_actions_adddup2(actions, output, 1))?;
-                check(libc::posix_spawn_file_actions_adddup2(actions, output, 2))?;
+                // In a host that has closed its own, `output` is 0, 1 or 2. So the input comes
+                // last, and no descriptor is copied onto itself, which before glibc 2.29 leaves it
+                // to be closed on exec.
+                let (one, other) = if output == 1 { (2, 1) } else { (1, 2) };
+                check(libc::posix_spawn_file_actions_adddup2(actions, output, one))?;
+                check(libc::posix_spawn_file_actions_adddup2(actions, one, other))?;
                 let (null, mode) = (c"/dev/null".as_ptr(), libc::O_RDONLY);
                 check(libc::posix_spawn_file_actions_addopen(
                     actions, 0, null, mode, 0,
