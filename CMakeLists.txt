@@ -66,6 +66,10 @@ install(FILES "${link_name}" DESTINATION "${CMAKE_INSTALL_LIBDIR}" RENAME "${fil
 
 if(SKBUILD)
   install(FILES python/bedplate-numba.pth DESTINATION "${SKBUILD_PLATLIB_DIR}")
+  # `./dev release` names a folder with the licences of the crates in the library.
+  if(BEDPLATE_NOTICES)
+    install(DIRECTORY "${BEDPLATE_NOTICES}/" DESTINATION "${SKBUILD_METADATA_DIR}/licenses/third-party")
+  endif()
   # The Python package brings the adapters' sources with it.
   set(adapter_dir "adapters")
 else()

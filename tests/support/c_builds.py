@@ -1,6 +1,7 @@
 """Building and running the C and C++ programs of c_tests."""
 
 import contextlib
+import importlib.util
 import itertools
 import os
 import subprocess
@@ -12,11 +13,12 @@ import pytest
 from isolation import REPOSITORY
 from tokens_files import write_counting_shards
 
-import bedplate
-
 C_TESTS = REPOSITORY / "c_tests"
-PACKAGE = Path(bedplate.__file__).parent
-"""The installed Python package, which is also a prefix with the headers and the library."""
+PACKAGE = Path(importlib.util.find_spec("bedplate").origin).parent
+"""The installed Python package, which is also a prefix with the headers and the library.
+
+It is not imported, since it may be for another processor.
+"""
 
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 PROGRAMS = sorted(path.name.replace(".", "_") for path in C_TESTS.glob("find_package/test_*.c*"))
@@ -41,9 +43,9 @@ def run_in(folder, *command, env=None):
     return subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def check_program(program, folder, env=None):
+def check_program(program, folder, env=None, launcher=()):
     """A program of find_package/ passes in silence, or says why it is skipped."""
-    done = run_in(folder, program, env=env)
+    done = run_in(folder, *launcher, program, env=env)
     if done.returncode == 77:
         pytest.skip(done.stdout + done.stderr)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
