@@ -192,6 +192,8 @@ impl Compiler {
         }
         if cfg!(target_os = "linux") {
             flags.push("-nostdlib");
+            // Otherwise each atomic is a call into libgcc, which is not linked.
+            flags.extend(cfg!(target_arch = "aarch64").then_some("-mno-outline-atomics"));
         }
         flags.extend(self.family_flags);
         flags
