@@ -21,6 +21,8 @@ impl Executable {
         let refused = |cause| Error::os("cannot make memory for machine code", cause);
         let mut pages = MmapMut::map_anon(length).map_err(refused)?;
         fill(&mut pages)?;
+        #[cfg(all(target_arch = "aarch64", target_os = "linux"))]
+        sync_instruction_cache(&pages);
         protect(&mut pages)
             .or_else(|_| replace_with_file(&mut pages))
             .map_err(refused)?;
@@ -33,7 +35,27 @@ impl Executable {
     }
 }
 
-/// Linux updates the instruction cache when a page first becomes executable.
+/// Arm fetches instructions past its data cache. Linux sees to that only when a folio first becomes
+/// executable, and a large one may also hold the neighbouring mapping.
+#[cfg(all(target_arch = "aarch64", target_os = "linux"))]
+fn sync_instruction_cache(pages: &[u8]) {
+    use std::arch::asm;
+
+    // SAFETY: Linux lets user code run each of these. The lines are mapped, and keep their bytes.
+    unsafe {
+        let cache_type: usize;
+        asm!("mrs {}, ctr_el0", out(reg) cache_type, options(nomem, nostack, preserves_flags));
+        for line in pages.chunks(4 << ((cache_type >> 16) & 0xf)) {
+            asm!("dc cvau, {}", in(reg) line.as_ptr(), options(nostack, preserves_flags));
+        }
+        asm!("dsb ish", options(nostack, preserves_flags));
+        for line in pages.chunks(4 << (cache_type & 0xf)) {
+            asm!("ic ivau, {}", in(reg) line.as_ptr(), options(nostack, preserves_flags));
+        }
+        asm!("dsb ish", "isb", options(nostack, preserves_flags));
+    }
+}
+
 fn protect(pages: &mut MmapMut) -> io::Result<()> {
     // SAFETY: the pages are ours, and `Executable` gives no way to write to them.
     match unsafe { libc::mprotect(pages.as_mut_ptr().cast(), pages.len(), READ_AND_EXECUTE) } {
