@@ -7,6 +7,8 @@ from isolation import REPOSITORY
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 TRAINERS_PAGE = REPOSITORY / "docs" / "trainers.md"
 """Its blocks need a model, and are run by tests/hosts/trainers/test_recipes.py."""
+TOKENIZE_PAGE = REPOSITORY / "docs" / "tokenize.md"
+"""Its blocks need a corpus, and are run by tests/hosts/trainers/test_tokenize.py."""
 
 
 def blocks_of(page):

@@ -1,4 +1,4 @@
-"""Faults planted in TVM's kernels, under strict. docs/metal-strict.md gives the method."""
+"""Faults planted in TVM's kernels, under strict. docs/testing.md gives the method."""
 
 import runpy
 from pathlib import Path

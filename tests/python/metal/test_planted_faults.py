@@ -1,6 +1,6 @@
 """Faults planted in ggml's and candle's kernels, under strict.
 
-docs/metal-strict.md gives the method.
+docs/testing.md gives the method.
 """
 
 import functools
