@@ -5,11 +5,14 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from dgl import graphbolt
-
+from bedplate._extras import needed_for
 from bedplate.npy import NpyArray, Request
-from bedplate.npy._torch import as_tensor, empty_rows, read_rows, tensor_dtype
+
+with needed_for("dgl"):
+    import torch
+    from dgl import graphbolt
+
+    from bedplate.npy._torch import as_tensor, empty_rows, read_rows, tensor_dtype
 
 __all__ = ["DiskBasedFeature", "load"]
 

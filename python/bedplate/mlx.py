@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-import mlx.core as mx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from bedplate._extras import needed_for
 from bedplate.metal import Library, find_device
+
+with needed_for("mlx"):
+    import mlx.core as mx
 
 __all__ = ["install"]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bedplate import _adapters
+from bedplate._extras import needed_for
 from bedplate._locks import ProcessLock
 from bedplate.save import Writer
 from bedplate.save._arguments import SaveOptions, save_options
@@ -78,7 +79,8 @@ def _loaded() -> tuple[ctypes.CDLL, Ops]:
 
 @functools.cache
 def _build_and_register() -> tuple[ctypes.CDLL, Ops]:
-    from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
+    with needed_for("paddle"):
+        from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
     path = str(_build())
     adapter = ctypes.CDLL(path)

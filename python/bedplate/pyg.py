@@ -4,12 +4,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-from torch_geometric import data
-
+from bedplate._extras import needed_for
 from bedplate.npy import NpyArray
-from bedplate.npy._torch import as_tensor, tensor_dtype
-from bedplate.torch import DiskTensor
+
+with needed_for("pyg"):
+    import torch
+    from torch_geometric import data
+
+    from bedplate.npy._torch import as_tensor, tensor_dtype
+    from bedplate.torch import DiskTensor
 
 __all__ = ["FeatureStore"]
 

@@ -10,14 +10,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from bedplate._extras import how_to_install, needed_for
 from bedplate._locks import ProcessLock
 
 TVM_RELEASE = (0, 27)
 """The adapter mirrors two private classes of this release."""
 FFI_RELEASE = (0, 1, 14)
 """The oldest tvm-ffi that the adapter builds with."""
-
-_REQUIREMENTS = "apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post0"
 
 _installing = ProcessLock()
 
@@ -28,8 +27,9 @@ def install(device: str = "auto") -> None:
     Call it before compiling or loading anything for Metal. The first call on a machine builds a
     small C++ adapter. A later call moves what is already loaded and allocated to ``device``.
     """
-    import tvm
-    import tvm_ffi
+    with needed_for("tvm"):
+        import tvm
+        import tvm_ffi
 
     from bedplate import metal
 
@@ -42,7 +42,8 @@ def install(device: str = "auto") -> None:
 
 def installed_device() -> str | None:
     """The device that runs TVM's Metal kernels in this process, or None before ``install``."""
-    import tvm_ffi
+    with needed_for("tvm"):
+        import tvm_ffi
 
     query = tvm_ffi.get_global_func("bedplate.metal.device", allow_missing=True)
     return (str(query()) or None) if query is not None else None
@@ -58,7 +59,7 @@ def _check_versions(tvm_version: str, ffi_version: str) -> None:
     if _release(tvm_version)[:2] != TVM_RELEASE or _release(ffi_version) < FFI_RELEASE:
         raise RuntimeError(
             f"bedplate's adapter was made for TVM 0.27 with tvm-ffi 0.1.14, but this is TVM "
-            f"{tvm_version} with tvm-ffi {ffi_version}; run: pip install {_REQUIREMENTS}"
+            f"{tvm_version} with tvm-ffi {ffi_version}; {how_to_install('tvm')}"
         )
 
 

@@ -11,8 +11,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from bedplate._command import folders, step_options, terminal, tokenize_options
+from bedplate._extras import FEATURES
 
-CHECKS = ("io_uring", "direct", "mapped", "cpus", "numba", "compiler", "clang", "cache")
+CHECKS = (
+    *("io_uring", "direct", "mapped", "cpus", "numba", "compiler", "clang", "cache"),
+    *(feature for feature in FEATURES if feature != "numba"),
+)
 TOKEN_DTYPES = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 FORMATS = (
     "npy",
@@ -58,7 +62,8 @@ def _run(arguments: Sequence[str] | None) -> int:
     if options.command == "doctor":
         from bedplate._command import doctor
 
-        return doctor.run(options.check or CHECKS, options.paths, as_json=options.json)
+        checks, are_named = options.check or CHECKS, bool(options.check)
+        return doctor.run(checks, options.paths, are_named=are_named, as_json=options.json)
     if options.command == "inspect":
         step_options.check(parser, options)
         if options.step is not None:
@@ -102,7 +107,8 @@ def _parser() -> argparse.ArgumentParser:
     doctor = commands.add_parser(
         "doctor",
         help="say what works on this machine, why not, and the remedy",
-        description="Try each feature that depends on the machine. No file is left behind.",
+        description="Try each feature that depends on the machine or on another package. Large "
+        "frameworks are imported only when --check names them. No file is left behind.",
         epilog="The exit status is 0, or 1 if a check found a problem.",
         allow_abbrev=False,
     )

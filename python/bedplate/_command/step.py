@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from bedplate._command import terminal
+from bedplate._extras import needed_for
 from bedplate.tokens import TokenStream
 
 _SHOWN_IDS = 16
@@ -121,12 +122,10 @@ def _open(options: argparse.Namespace, state: dict[str, Any] | None, **ending: A
 
 
 def _decoder(name: str) -> Callable[[list[int]], str]:
-    try:
-        from bedplate._command.tokenize import tokenizer
+    from bedplate._command.tokenize import tokenizer
 
+    with needed_for("tokenize"):
         loaded = tokenizer.load(name, None, no_eos=True, plain_specials=False)
-    except ImportError as error:
-        raise ImportError(f"--tokenizer needs `pip install tokenizers`: {error}") from None
 
     def decode(ids: list[int]) -> str:
         # The package would drop an unknown id in silence, and it may be the cause of the spike.

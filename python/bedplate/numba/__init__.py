@@ -9,6 +9,7 @@ import os
 import sys
 from types import ModuleType
 
+from bedplate._extras import needed_for
 from bedplate._import_hooks import when_imported
 
 __all__ = ["install", "is_active"]
@@ -23,7 +24,8 @@ def install() -> None:
     ``RuntimeError``, and changes nothing, if Numba has launched another layer, is set to choose
     another, or is a version that bedplate does not recognise.
     """
-    parallel = importlib.import_module(_PARALLEL)
+    with needed_for("numba"):
+        parallel = importlib.import_module(_PARALLEL)
     from bedplate.numba import _layer
 
     _layer.check_will_be_selected(parallel)

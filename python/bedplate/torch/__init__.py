@@ -1,10 +1,13 @@
 """Tables on disk and token streams for PyTorch, and for the trainers built on it."""
 
+from bedplate._extras import needed_for
 from bedplate._locks import ProcessLock
-from bedplate.torch._dataset import TokenDataset
-from bedplate.torch._disk_tensor import DiskTensor, _restore
-from bedplate.torch._loader import TokenDataLoader
-from bedplate.torch._samples import TokenSamples
+
+with needed_for("torch"):
+    from bedplate.torch._dataset import TokenDataset
+    from bedplate.torch._disk_tensor import DiskTensor, _restore
+    from bedplate.torch._loader import TokenDataLoader
+    from bedplate.torch._samples import TokenSamples
 
 __all__ = ["DiskTensor", "TokenDataLoader", "TokenDataset", "TokenSamples"]
 

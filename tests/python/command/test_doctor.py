@@ -19,6 +19,7 @@ from npy_files import require_a_disk
 from npy_kernel import has_filters, has_rings
 
 import bedplate as package
+from bedplate._extras import FEATURES
 
 needs_rings = pytest.mark.skipif(not has_rings(), reason="this system denies io_uring")
 needs_filters = pytest.mark.skipif(not has_filters(), reason="no filters for this architecture")
@@ -63,7 +64,7 @@ def test_a_whole_run_leaves_no_file_behind(bedplate, tmp_path):
     done = bedplate("doctor", env={**variables, "TMPDIR": tmp_path / "temporary"})
     rows = [line.split()[:2] for line in done.stdout.splitlines()[3:] if line[0] != " "]
     names = ["io_uring", "direct", "mapped", "cpus", "numba", "compiler", "clang", "cache"]
-    assert [name for _, name in rows] == names
+    assert [name for _, name in rows] == list(dict.fromkeys([*names, *FEATURES]))
     assert (done.returncode, done.stderr) == (any(status == "problem" for status, _ in rows), "")
     assert f"{tmp_path}/home/.cache/bedplate can be made" in done.stdout
     assert tree(tmp_path) == before
@@ -280,6 +281,71 @@ def test_a_numba_that_is_absent_broken_or_too_old(doctor, environment, source, h
         (site / "numba/__init__.py").write_text(source)
     finding = doctor("numba", **options)
     assert finding["cause"] == cause and said in finding["summary"]
+
+
+def install(site, module, distribution, version, source=""):
+    """A stand-in for an installed package."""
+    (site / f"{module}.py").write_text(source)
+    record = site / f"{distribution.replace('-', '_')}-{version}.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text(f"Name: {distribution}\nVersion: {version}\n")
+    (record / "top_level.txt").write_text(module)
+
+
+@pytest.mark.parametrize("feature", ["threadpoolctl", "ml-dtypes"])
+def test_the_small_extras_are_tried(doctor, feature):
+    assert doctor(feature)["facts"]["tried"]
+
+
+def test_each_absent_feature_has_its_remedy(bedplate, environment, tmp_path):
+    options, _ = environment(hook=False)
+    (tmp_path / "torch").mkdir()  # A folder in the working folder is no package.
+    features = [feature for feature in FEATURES if feature != "blas"]
+    done = bedplate("doctor", "--json", *(f"--check={each}" for each in features), **options)
+    assert done.returncode == 0
+    for feature, finding in zip(features, json.loads(done.stdout)["checks"], strict=True):
+        assert finding["cause"] == "absent"
+        assert ("conda-forge" if feature == "dgl" else f"bedplate[{feature}]") in finding["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("distribution", "version", "unnamed", "named"),
+    [
+        ("torch", "2.13.0+cpu", None, "trial_failed"),
+        ("torch-nightly", "2.3.0.dev1", None, "trial_failed"),
+        ("torch", "2.2.2", "untested", "unsupported"),
+    ],
+)
+def test_a_host_is_imported_only_when_named_and_only_in_a_child(
+    doctor, environment, distribution, version, unnamed, named
+):
+    options, site = environment("numpy", hook=False)
+    install(site, "torch", distribution, version, "import os; os.abort()")
+    unnamed_check = """
+from bedplate._command.doctor import extras
+finding = extras.check("torch", is_named=False)
+print(finding.cause, finding.facts["versions"]["torch"], finding.facts.get("tried", False))
+"""
+    printed = subprocess.check_output([options["python"], "-I", "-c", unnamed_check], text=True)
+    assert printed.split() == [str(unnamed), version, "False"]
+    finding = doctor("torch", **options)
+    assert finding["cause"] == named and "killed (Aborted)" in finding["summary"]
+
+
+def test_a_threadpoolctl_that_cannot_see_the_pool(doctor, environment):
+    options, site = environment("numpy", hook=False)
+    source = "from contextlib import suppress as threadpool_limits\nthreadpool_info = list"
+    install(site, "threadpoolctl", "threadpoolctl", "3.1.0", source)
+    finding = doctor("threadpoolctl", **options)
+    assert finding["cause"] == "unsupported" and "threadpoolctl>=3.2" in finding["summary"]
+
+
+def test_blas_is_shared_unless_one_cannot_be(doctor, tmp_path):
+    assert doctor("blas")["facts"]["libraries"][0]["shared"]
+    other = tmp_path / "libmkl_rt.so"
+    subprocess.run(["cc", "-shared", "-x", "c", os.devnull, "-o", other], check=True)
+    finding = doctor("blas", env={"LD_PRELOAD": other})
+    assert finding["cause"] == "not_shareable" and "MKL keeps its own" in finding["summary"]
 
 
 def test_the_compiler_runs_even_when_the_cache_is_warm(doctor, tmp_path):

@@ -11,14 +11,14 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from bedplate._command import terminal
-from bedplate._command.doctor import cpus, kernels, numba_hook, reads
+from bedplate._command.doctor import cpus, extras, kernels, numba_hook, reads
 from bedplate._command.doctor.finding import Finding
 from bedplate._library import library_path, version
 
-_COLUMNS = "{:<9}{:<10}{}"
+_COLUMNS = "{:<9}{:<15}{}"
 
 
-def run(checks: Sequence[str], paths: Sequence[str], *, as_json: bool) -> int:
+def run(checks: Sequence[str], paths: Sequence[str], *, are_named: bool, as_json: bool) -> int:
     """Run ``checks``, printing each finding as it is made unless JSON is wanted."""
     # Unwinding ends the child process and removes temporary files, as it does after Ctrl-C.
     for ending in (signal.SIGTERM, signal.SIGHUP):
@@ -34,7 +34,7 @@ def run(checks: Sequence[str], paths: Sequence[str], *, as_json: bool) -> int:
         terminal.print_line(library_path())
         terminal.print_line()
     findings = []
-    for name, finding in _findings(checks, paths):
+    for name, finding in _findings(checks, paths, are_named):
         findings.append({"check": name, **dataclasses.asdict(finding)})
         if not as_json:
             _show(name, finding)
@@ -44,7 +44,9 @@ def run(checks: Sequence[str], paths: Sequence[str], *, as_json: bool) -> int:
     return 0 if is_ok else 1
 
 
-def _findings(checks: Sequence[str], paths: Sequence[str]) -> Iterator[tuple[str, Finding]]:
+def _findings(
+    checks: Sequence[str], paths: Sequence[str], are_named: bool
+) -> Iterator[tuple[str, Finding]]:
     machine_checks = {
         "io_uring": reads.check_ring,
         "cpus": cpus.check,
@@ -52,13 +54,16 @@ def _findings(checks: Sequence[str], paths: Sequence[str]) -> Iterator[tuple[str
         "compiler": kernels.check_compiler,
         "clang": kernels.check_clang,
         "cache": kernels.check_cache,
+        "blas": extras.check_blas,
     }
     path_checks = {"direct": reads.check_direct, "mapped": reads.check_mapped}
     for name in dict.fromkeys(checks):
         if name in path_checks:
             yield from ((name, path_checks[name](path)) for path in paths)
-        else:
+        elif name in machine_checks:
             yield name, machine_checks[name]()
+        else:
+            yield name, extras.check(name, is_named=are_named)
 
 
 def _show(name: str, finding: Finding) -> None:

@@ -20,37 +20,42 @@ _MOVE_THE_CACHE = "set BEDPLATE_CACHE_DIR to a folder of your own"
 _FALLBACK = "a temporary folder is used instead"
 """As the library words it."""
 _FALLBACK_COST = "so each process builds its kernels and adapters anew"
+_NEED_CLANG = "Library, the strict device, MLX and Metal beyond the built-in subset need"
 _QUOTED_CHARACTERS = 400
 
 
 def _build_trial(name: str) -> Finding | dict[str, Any]:
-    """The trial's outcome, in an empty cache so that a compiler really runs; or why it has none."""
     if not has_metal():
         return skipped("not_built", "the library was built without Metal", GET_METAL)
+    return run_in_scratch(name)
+
+
+def run_in_scratch(name: str, *arguments: str) -> Finding | dict[str, Any]:
+    """The trial's outcome, in an empty cache so that a compiler really runs; or why it has none."""
     scratch = _scratch_folder()
     if scratch is None:
-        summary = "there is no folder to build a kernel in"
+        summary = "there is no folder for the trial's files"
         return skipped("no_folder", summary, _MOVE_THE_CACHE)
     try:
         with scratch as folder:
             variables = {"BEDPLATE_CACHE_DIR": "", "XDG_CACHE_HOME": folder, "TMPDIR": folder}
-            return run_trial(name, variables=variables)
+            return run_trial(name, *arguments, variables=variables)
     except TrialError as error:
         return error.finding()
 
 
 def check_clang() -> Finding:
-    """Put a kernel through clang, and run it. Only Metal beyond the built-in subset needs clang."""
+    """Put a kernel through clang, and run it on the strict device."""
     outcome = _build_trial("clang")
     if isinstance(outcome, Finding):
         return outcome
     if "error" not in outcome:
-        return ok("clang and opt built a kernel that gave the right result")
+        return ok("clang and opt built a kernel, and the strict device ran it and found its fault")
     if not outcome["is_missing"]:
         remedy = "name a clang 19 or later, with its own opt beside it, in BEDPLATE_CLANG"
         return problem("broken", outcome["error"][:_QUOTED_CHARACTERS], remedy)
     reason, _, remedy = outcome["error"].rpartition("; ")
-    summary = reason.replace("this Metal source", "Metal beyond the built-in subset")
+    summary = reason.replace("this Metal source needs", _NEED_CLANG)
     if os.environ.get("BEDPLATE_CLANG"):
         return problem("bad_variable", summary, remedy)
     return skipped("absent", summary, remedy)

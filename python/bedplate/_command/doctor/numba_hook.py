@@ -1,9 +1,8 @@
 """Whether ``BEDPLATE_NUMBA=1`` puts Numba on the pool."""
 
-import sys
-
 from bedplate._command.doctor.child import TrialError, run_trial
 from bedplate._command.doctor.finding import Finding, ok, problem, skipped
+from bedplate._extras import how_to_install
 
 
 def check() -> Finding:
@@ -17,7 +16,7 @@ def check() -> Finding:
     message = outcome.get("error", "")
     match outcome["stopped_at"]:
         case "find":
-            remedy = f"if you use it, run {sys.executable} -m pip install numba"
+            remedy = f"if you use it, {how_to_install('numba')}"
             return skipped("absent", "Numba is not installed", remedy, **facts)
         case "import":
             remedy = "install a Numba that supports this Python and NumPy"

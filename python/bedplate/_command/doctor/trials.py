@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 _READ_BYTES = 4096
+_MATRIX_SIZE = 400
 _WAIT_FOR_WORKERS_SECONDS = 5
 _IO_URING_SETUP, _IO_URING_ENTER = 425, 426
 """These have the same numbers on every architecture."""
@@ -127,7 +128,7 @@ def kernel() -> dict[str, Any]:
 
 
 def clang() -> dict[str, Any]:
-    """Put a kernel through clang, and run it on the checked device."""
+    """Put a kernel through clang, and run it on the strict device: in bounds, and then not."""
     import numpy as np
 
     from bedplate._command.terminal import message_of
@@ -135,12 +136,39 @@ def clang() -> dict[str, Any]:
 
     values = np.arange(4, dtype=np.float32)
     try:
-        Library(_KERNEL, "checked").kernel("twice")(values, threads=4, group_size=4)
+        twice = Library(_KERNEL, "strict").kernel("twice")
+        twice(values, threads=4, group_size=4)
     except (OSError, ValueError) as error:
         return {"error": message_of(error), "is_missing": isinstance(error, FileNotFoundError)}
     if values.tolist() != [0, 2, 4, 6]:
         raise RuntimeError("a kernel built by clang gave the wrong result")
-    return {}
+    try:
+        twice(values, threads=5, group_size=5)
+    except RuntimeError as fault:
+        if "[out-of-bounds]" in str(fault):
+            return {}
+        raise
+    raise RuntimeError("the strict device missed a read beyond a buffer")
+
+
+def blas() -> dict[str, Any]:
+    """Share NumPy's BLAS, and multiply matrices that are large enough for threads."""
+    import numpy as np
+
+    import bedplate
+
+    libraries = bedplate.share_blas()
+    matrix = np.ones((_MATRIX_SIZE, _MATRIX_SIZE))
+    if (matrix @ matrix != _MATRIX_SIZE).any():
+        raise RuntimeError("a matrix product gave the wrong result")
+    return {"libraries": [library._asdict() for library in libraries]}
+
+
+def feature(name: str) -> dict[str, Any]:
+    """Use a feature that needs another package."""
+    from bedplate._command.doctor import feature_trials
+
+    return {"did": feature_trials.run(name)}
 
 
 if __name__ == "__main__":
@@ -148,7 +176,8 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # The command may have found the package in a way that a child does not inherit.
     sys.path.append(str(Path(__file__).parents[3]))
-    trials: dict[str, Any] = {
-        trial.__name__: trial for trial in (read, ring_refusal, pool, numba_hook, kernel, clang)
-    }
+    # The files beside this script must not hide a host's packages of the same names.
+    sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
+    every = (read, ring_refusal, pool, numba_hook, kernel, clang, blas, feature)
+    trials: dict[str, Any] = {trial.__name__: trial for trial in every}
     print(f"\n{json.dumps(trials[sys.argv[1]](*sys.argv[2:]))}")

@@ -9,23 +9,18 @@ import numpy as np
 from bedplate._command import terminal
 from bedplate._command.tokenize import encoding, inputs, output, ranks, records, tokenizer
 from bedplate._command.tokenize.progress import Progress
+from bedplate._extras import needed_for
 from bedplate.tokens import ShardWriter
-
-_EXTRA_MODULES = ("tokenizers", "huggingface_hub", "pyarrow", "backports")
 
 
 def run(options: argparse.Namespace) -> int:
     """Write this process's share of the shards that are missing."""
     tokenizer.tune_allocator()
     try:
-        _Run(options).write_missing_shards()
-    except ValueError as error:
+        with needed_for("tokenize"):
+            _Run(options).write_missing_shards()
+    except (ValueError, ModuleNotFoundError) as error:
         terminal.print_error(error)
-        return 1
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA_MODULES:
-            raise
-        terminal.print_error(f"{error}; install it with pip install 'bedplate[tokenize]'")
         return 1
     return 0
 
