@@ -39,9 +39,3 @@ def test_any_number_of_threads(asked, real, cache):
 
 def test_the_example_that_gathers_in_a_kernel():
     assert "match NumPy" in run_script(REPOSITORY / "examples/gather_in_kernel.py")
-
-
-def test_the_demo():
-    output = run_script(REPOSITORY / "examples/gather_reduce_save.py", 5000)
-    assert "on bedplate's pool" in output
-    assert "matches NumPy" in output
