@@ -21,21 +21,22 @@ class Outputs:
 
     def __init__(self, dtype: DTypeLike, target_dtype: DTypeLike | None) -> None:
         self.id_type = _output_dtype(dtype, "dtype")
-        self._target_type = _output_dtype(
+        self.target_type = _output_dtype(
             dtype if target_dtype is None else target_dtype, "target_dtype"
         )
-        self._numbers = (_OUTPUT_NUMBERS[self.id_type], _OUTPUT_NUMBERS[self._target_type])
+        self._numbers = (_OUTPUT_NUMBERS[self.id_type], _OUTPUT_NUMBERS[self.target_type])
+
+    def buffers(self, ids: Any, targets: Any, size: int) -> c.Buffers:
+        """For contiguous arrays of the two types, with room for ``size`` elements each."""
+        return c.Buffers(c.BUFFERS_SIZE, address(ids), address(targets), size, *self._numbers)
 
     def prepare(
         self, shape: tuple[int, int], out: Sequence[Any] | None
     ) -> tuple[Any, Any, c.Buffers]:
         size = shape[0] * shape[1]
         if out is None:
-            ids, targets = np.empty(shape, self.id_type), np.empty(shape, self._target_type)
-            buffers = c.Buffers(
-                c.BUFFERS_SIZE, address(ids), address(targets), size, *self._numbers
-            )
-            return ids, targets, buffers
+            ids, targets = np.empty(shape, self.id_type), np.empty(shape, self.target_type)
+            return ids, targets, self.buffers(ids, targets, size)
         if not isinstance(out, tuple | list) or len(out) != 2:
             raise TypeError("out must be a pair of arrays or tensors: (ids, targets)")
         ids_address, id_number = output(out[0], "ids", shape)

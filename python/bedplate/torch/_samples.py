@@ -2,14 +2,19 @@
 
 import operator
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
+from torch import from_numpy
 from torch.utils.data import Dataset
 
+from bedplate._arrays import address
 from bedplate._calls import c_count
+from bedplate._errors import check
 from bedplate._locks import ProcessLock
-from bedplate.tokens import DocumentBatch, TokenStream
+from bedplate.tokens import TokenStream
+from bedplate.tokens._c import stream_next_batch, stream_seek
 from bedplate.tokens._stream import MASKS_IF_ANY
 from bedplate.torch import _hosts as hosts
 
@@ -64,21 +69,48 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
         return self._length
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        index = operator.index(index)
-        if not -self._length <= index < self._length:
-            raise IndexError(f"index {index} is out of range for {self._length} samples")
+        return self._read([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """PyTorch's ``DataLoader`` fetches a batch with this, instead of item by item."""
+        if type(self).__getitem__ is not TokenSamples.__getitem__:
+            return [self[index] for index in indices]
+        return self._read(indices)
+
+    def _read(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         if self._checks_collator:
             self._check_collator()
+        stream, count = self._stream, len(indices)
+        length, outputs = stream._shape[1], stream._outputs
+        ids = np.empty((count, length), outputs.id_type)
+        # Targets land one place on, as labels. A row's last lands on the next row's first label.
+        shifted = np.empty(count * length + 1, outputs.target_type)
+        labels = shifted[:-1].reshape(count, length)
+        buffers = outputs.buffers(ids, shifted[1:], length)
+        if stream._has_documents:
+            positions = np.empty_like(ids)
+            buffers.positions, buffers.positions_dtype = address(positions), buffers.ids_dtype
+        id_step, label_step = length * ids.itemsize, length * labels.itemsize
+        handle, total = stream._handle, self._length
         with self._lock.held():
-            self._stream.seek(index % self._length)
-            batch = next(self._stream)
-        ids, targets = batch[0][0], batch[1][0]
-        labels = targets.copy()
-        labels[0], labels[1:] = ids[0], targets[:-1]
-        item = {"input_ids": torch.from_numpy(ids), "labels": torch.from_numpy(labels)}
-        if isinstance(batch, DocumentBatch):
-            item["position_ids"] = torch.from_numpy(batch.positions[0])
-        return item
+            for index in map(operator.index, indices):
+                if not -total <= index < total:
+                    raise IndexError(f"index {index} is out of range for {total} samples")
+                check(stream_seek(handle, index % total))
+                check(stream_next_batch(handle, buffers, None))
+                buffers.ids += id_step
+                buffers.targets += label_step
+                if buffers.positions:
+                    buffers.positions += id_step
+        labels[:, 0] = ids[:, 0]
+        items = [
+            {"input_ids": from_numpy(row), "labels": from_numpy(row_labels)}
+            for row, row_labels in zip(ids, labels, strict=True)
+        ]
+        if stream._has_documents:
+            for item, row in zip(items, positions, strict=True):
+                item["position_ids"] = from_numpy(row)
+        return items
 
     def _check_collator(self) -> None:
         """Looks at the first loader's collator, which might silently undo masks or packing."""

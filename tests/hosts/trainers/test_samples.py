@@ -32,6 +32,32 @@ def test_items_are_the_windows_in_file_order(shards):
         samples[-6]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"eos_token": 10}, {"dtype": "int32", "target_dtype": "int64", "eos_token": 10}],
+)
+def test_a_loaders_batch_has_the_streams_rows(shards, options):
+    order, samples = [3, 0, -1, 3, 1], TokenSamples(shards, 8, **options)
+    [batch] = torch.utils.data.DataLoader(samples, batch_sampler=[order])
+    ids, targets, *documents = next(TokenStream(shards, 5, 8, shuffle=False, **options))
+    expected = {"input_ids": ids, "labels": np.hstack([ids[:, :1], targets[:, :-1]])}
+    if documents:
+        expected["position_ids"] = documents[0]
+    torch.testing.assert_close(batch, {k: torch.from_numpy(v[order]) for k, v in expected.items()})
+    assert samples.__getitems__([]) == []
+    with pytest.raises(IndexError, match="index 5 is out of range"):
+        samples.__getitems__([0, 5])
+
+
+def test_a_loader_uses_the_items_of_a_subclass(shards):
+    class Firsts(TokenSamples):
+        def __getitem__(self, index):
+            return super().__getitem__(index)["input_ids"][0]
+
+    [batch] = torch.utils.data.DataLoader(Firsts(shards, 8), 5)
+    assert batch.tolist() == [0, 8, 16, 25, 33]
+
+
 def test_a_model_learns_to_predict_the_next_token(shards):
     shape = {"n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": 0, "eos_token_id": 0}
     model = GPT2LMHeadModel(GPT2Config(vocab_size=50, n_positions=8, **shape)).eval()
