@@ -83,7 +83,8 @@ class Narrowed(NamedTuple):
         arrays = [array.astype(dtype) for array, dtype in zip(self.arrays, dtypes, strict=True)]
         if target_type:
             targets = np.empty(arrays[0].shape, target_type)
-            targets[:, :-1], targets[:, -1] = arrays[0][:, 1:], self.last_targets
+            # From the narrow ids, which are a quarter as much to read as the wide ones.
+            targets[:, :-1], targets[:, -1] = self.arrays[0][:, 1:], self.last_targets
             arrays.insert(1, targets)
         tensors = list(map(from_numpy, arrays))
         return tensors if len(tensors) == 2 else DocumentBatch(*tensors)
