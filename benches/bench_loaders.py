@@ -15,7 +15,7 @@ import litdata
 import numpy as np
 import streaming
 import torch
-from harness import Benchmark, read_into_cache
+from harness import Benchmark, read_into_cache, wait_until_idle
 from litdata.streaming import Cache
 from loaders import megatron_datasets as megatron
 from numpy.typing import NDArray
@@ -155,6 +155,7 @@ def check(pair: Pair, batch: int) -> None:
 
 
 def rate(batches: Iterator[Pair], batch: int, length: int) -> float:
+    wait_until_idle()
     for _ in range(PREFETCHED):
         next(batches)
     count, start = 0, time.perf_counter()
@@ -163,15 +164,6 @@ def rate(batches: Iterator[Pair], batch: int, length: int) -> float:
         count += 1
     check(pair, batch)
     return count * batch * length / elapsed / 1e6
-
-
-def wait_until_idle() -> None:
-    """Mosaic's threads run through the epoch at first, and would slow the other contenders."""
-    while True:
-        before = time.process_time()
-        time.sleep(0.3)
-        if time.process_time() - before < 0.03:
-            return
 
 
 def measure(bench: Benchmark, case: str, batch: int, length: int) -> None:
@@ -187,7 +179,7 @@ def measure(bench: Benchmark, case: str, batch: int, length: int) -> None:
     # Mosaic's threads must not be running when another loader forks its workers.
     for name in sorted(sources, key=lambda name: name == "Mosaic, 0 workers"):
         next(sources[name])
-    wait_until_idle()
+    wait_until_idle(0.3)  # Mosaic's threads run through the epoch at first.
     rates = {name: partial(rate, batches, batch, length) for name, batches in sources.items()}
     row = bench.measure(case, "million tokens/s", rates)
     if row.peers:

@@ -27,8 +27,6 @@ THREADS = 2
 COUNTS = (32, 256, 1000, 5000, 20_000, 200_000)
 ROUND_BYTES = 64 << 20
 MAX_BATCHES = 400
-SETTLE_SECONDS = 0.03
-"""Long enough for the last contender's threads to stop spinning."""
 
 Ids = NDArray[np.int64]
 Gather = Callable[[Any], Any]
@@ -78,7 +76,7 @@ def measure(
         # New ids each round, so that no contender finds its rows in the CPU's caches.
         all_ids = np.random.default_rng(next(seeds)).integers(0, len(table), (batches, count))
         prepared, times = [prepare(ids) for ids in all_ids], []
-        time.sleep(SETTLE_SECONDS)
+        harness.wait_until_idle()
         for ids in prepared:
             start = time.perf_counter()
             gather(ids)

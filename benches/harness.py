@@ -106,6 +106,18 @@ def move_to_first_cpu() -> None:
     os.sched_setaffinity(0, allowed)
 
 
+def wait_until_idle(window: float = 0.03) -> None:
+    """Wait until this process's other threads rest, so that they slow no other contender.
+
+    PyTorch's spin for 200 ms after each parallel operation, where it uses LLVM's or Intel's OpenMP.
+    """
+    while True:
+        before = time.process_time()
+        time.sleep(window)
+        if time.process_time() - before < window / 10:
+            return
+
+
 def seconds(work: Callable[[], object]) -> float:
     """The wall time of one call."""
     start = time.perf_counter()
