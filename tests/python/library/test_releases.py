@@ -1,40 +1,26 @@
 """What each release stored still opens, and still means the same. See docs/compatibility.md."""
 
 import ctypes
-import json
-import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
-from write_release import RELEASES, batches, write_release
+from stored_releases import STORED, assert_holds_its_documents, copy_of, recorded, unpickled
+from write_release import RELEASES, batches, started, write_release
 
 import bedplate
 from bedplate.metal import Module
 
-STORED = sorted(path.name for path in RELEASES.iterdir() if path.is_dir())
-
 
 @pytest.fixture(scope="module")
 def fresh(tmp_path_factory):
-    return write_release(tmp_path_factory.mktemp("release"))
+    return write_release(tmp_path_factory.mktemp("release"), with_hosts=False)
 
 
 @pytest.fixture(autouse=True, params=[*STORED, "fresh"])
-def release(request, monkeypatch):
-    """Each test runs in each release's folder, and in one that the script writes now."""
-    is_fresh = request.param == "fresh"
-    monkeypatch.chdir(request.getfixturevalue("fresh") if is_fresh else RELEASES / request.param)
-
-
-def recorded(part):
-    entries = [json.loads(line) for line in Path(f"{part}.jsonl").read_text().splitlines()]
-    assert entries
-    return entries
-
-
-def unpickled(name):
-    return pickle.loads(Path(name).read_bytes())
+def release(request, monkeypatch, tmp_path_factory):
+    """Each test runs in a copy of each release's folder, and of one that the script writes now."""
+    monkeypatch.chdir(copy_of(request, tmp_path_factory))
 
 
 def test_this_release_has_a_folder_that_cannot_be_written_again():
@@ -50,6 +36,16 @@ def test_saved_outputs_keep_their_names_and_bytes(tmp_path):
         batch, step, rank = output["numbers"]
         bedplate.save_with_output(values, batch, step, tmp_path / "output", rank)
         assert (tmp_path / output["file"]).read_bytes() == Path(output["file"]).read_bytes()
+
+
+def test_generations_end_as_their_markers_say():
+    for expected in recorded("generations"):
+        names = {key: expected[key] for key in ("file_path", "rank_id", "batch_idx")}
+        reader = bedplate.save.StepReader(**names, timeout=0)
+        assert [next(reader).tolist() for _ in expected["steps"]] == expected["steps"]
+        ending = RuntimeError if expected["error"] else StopIteration
+        with pytest.raises(ending, match=expected["error"]):
+            next(reader)
 
 
 def check_module(module, expected):
@@ -77,7 +73,13 @@ def test_modules_open_and_run():
 def test_streams_keep_their_order():
     for expected in recorded("streams"):
         whole = expected["before"] + expected["after"]
-        assert batches(bedplate.TokenStream(**expected["arguments"]), len(whole)) == whole
+        stream = started(expected["arguments"], expected.get("earlier_state"))
+        assert batches(stream, len(whole)) == whole
+
+
+def test_written_shards_keep_their_documents_and_masks():
+    for expected in recorded("shards"):
+        assert_holds_its_documents(expected)
 
 
 def resumed_through_c(expected):
@@ -115,4 +117,14 @@ def test_loaders_keep_their_random_starts():
 
 def test_pickled_arrays_open():
     for expected in recorded("arrays"):
-        assert unpickled(expected["pickle"])[: len(expected["rows"])].tolist() == expected["rows"]
+        with unpickled(expected["pickle"]) as array:
+            assert array[: len(expected["rows"])].tolist() == expected["rows"]
+            assert array.dtype == expected.get("dtype", array.dtype)
+
+
+def test_written_tables_open_and_grow():
+    for expected in recorded("tables"):
+        with bedplate.NpyArray(expected["path"], mode="r+") as table:
+            assert (table.dtype.name, table[:].tolist()) == (expected["dtype"], expected["rows"])
+            table.append(expected["rows"])
+        assert np.load(expected["path"]).tolist() == expected["rows"] * 2
