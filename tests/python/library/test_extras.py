@@ -172,6 +172,8 @@ def recent_pip(tmp_path_factory):
 @pytest.mark.parametrize("extra", DECLARED)
 def test_pip_resolves(extra, recent_pip):
     options = ["--dry-run", "--ignore-installed", "--no-build-isolation", "--report=-"]
+    # From an index that serves no metadata files, this reads only that part of each wheel.
+    options.append("--use-feature=fast-deps")
     report = json.loads(pip(*options, f"{REPOSITORY}[{extra}]", env=recent_pip))
     chosen = {canonicalize_name(each["metadata"]["name"]) for each in report["install"]}
     assert chosen >= {canonicalize_name(each.name) for each in DECLARED[extra] if applies(each)}
