@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -46,6 +47,23 @@ def test_a_list_keeps_its_order_and_may_repeat_files_and_hold_patterns(tmp_path)
     table = save_shards(tmp_path, [1, 1, 1])
     names = ["part-2.npy", "part-[01].npy", "part-2.npy"]
     assert np.array_equal(NpyArray([tmp_path / name for name in names])[:], table[[2, 0, 1, 2]])
+
+
+def test_numbered_shards_that_are_listed_out_of_order_draw_a_warning(tmp_path):
+    table = save_shards(tmp_path, [1] * 11)
+    by_text = sorted(tmp_path.glob("*.npy"))
+    for paths in (by_text, iter(by_text)):
+        with pytest.warns(match="part-10.npy is listed before .*part-2.npy") as caught:
+            array = NpyArray(paths)
+        assert [each.filename for each in caught] == [__file__]
+        assert np.array_equal(array[2], table[10])
+
+    np.save(tmp_path / "extra-1.npy", table[:1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert pickle.loads(pickle.dumps(array)).files == NpyArray(tuple(by_text)).files
+        NpyArray([tmp_path / f"part-{number}.npy" for number in (2, 2, 10)])
+        NpyArray([tmp_path / "part-2.npy", tmp_path / "extra-1.npy"])
 
 
 def test_a_file_that_exists_is_never_a_pattern(tmp_path):
