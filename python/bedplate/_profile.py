@@ -65,6 +65,11 @@ class Report:
             file.write(json.dumps({"traceEvents": events}))
 
     def __str__(self) -> str:
+        if not self.loops:
+            return (
+                "no loop ran on bedplate's pool; for Numba's loops, call bedplate.numba.install() "
+                "first, or set BEDPLATE_NUMBA=1"
+            )
         lines = [f"{'calls':>8} {'wall ms':>11} {'threads':>7} {'imbalance':>9}  loop"]
         lines += [
             f"{it.calls:8} {it.seconds * 1e3:11.3f} {it.threads:7} {it.imbalance:9.2f}  {it.name}"

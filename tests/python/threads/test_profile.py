@@ -4,6 +4,8 @@ import json
 
 from isolation import run_script
 
+import bedplate
+
 PROGRAM = """\
 import ctypes, os, sys, threading, warnings
 import numba, numpy as np, pytest
@@ -79,3 +81,9 @@ def test_loops_are_counted_by_name_also_when_they_come_from_the_cache(tmp_path):
         assert event["ph"] == "X" and event["name"] == call["name"]
         assert call["ts"] <= event["ts"] <= call["ts"] + call["dur"] - event["dur"] + 0.002
     assert len({event["tid"] for event in events[-2:]}) == 2
+
+
+def test_an_empty_report_says_how_to_put_loops_on_the_pool():
+    with bedplate.profile() as report:
+        pass
+    assert report.loops == [] and "call bedplate.numba.install()" in str(report)
