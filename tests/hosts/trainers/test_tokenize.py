@@ -126,6 +126,9 @@ def test_lines_another_encoding_and_another_field(small):
 GOOD = jsonl(["one", "two"])
 BAD_FILES = [
     ("a.jsonl", GOOD + b'\n{"text": "cut', "a.jsonl, line 4: not JSON"),
+    ("a.jsonl", b'{"text": "cut', "string starting at column 10;"),
+    ("a.json", json.dumps([{"text": "a"}]).encode(), "line 1: this is a JSON array"),
+    ("a.json", json.dumps([{"text": "a"}], indent=2).encode(), "`jq -c '.[]'` converts it"),
     ("a.jsonl", GOOD + b'{"body": 1}', "line 3: there is no field 'text', only ['body']"),
     (
         "a.jsonl",

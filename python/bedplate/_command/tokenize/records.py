@@ -75,13 +75,17 @@ class Reader:
         return map(Text, self._filled_lines(file))
 
     def _jsonl(self, file: TextIO) -> Iterator[Text]:
-        for line in self._filled_lines(file):
+        for number, line in enumerate(self._filled_lines(file)):
+            if number == 0 and line.lstrip().startswith("["):
+                raise _BadRecord(
+                    "this is a JSON array, but each line must be one object; "
+                    "`jq -c '.[]'` converts it"
+                )
             try:
                 record = json.loads(line)
             except json.JSONDecodeError as error:
-                raise _BadRecord(
-                    f"not JSON: {error.msg}, column {error.colno}; each line must be one object"
-                ) from None
+                fault = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+                raise _BadRecord(f"not JSON: {fault}; each line must be one object") from None
             except (ValueError, RecursionError) as error:
                 raise _BadRecord(f"cannot read this JSON: {error}") from None
             if not isinstance(record, dict):
