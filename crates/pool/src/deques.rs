@@ -280,15 +280,28 @@ impl Deques {
         let mut oldest = |tasks: &mut VecDeque<Task>| {
             let first = *tasks.front().filter(|task| allowed(task))?;
             let next = tasks.iter().take((tasks.len() / 2).min(MAX_STOLEN)).skip(1);
-            more.extend(next.take_while(|task| task.group == first.group).copied());
+            more.extend(
+                next.take_while(|task| task.group == first.group && allowed(task))
+                    .copied(),
+            );
             tasks.drain(..=more.len());
             Some(first)
         };
         let first = self.all(thread).find_map(|deque| deque.take(&mut oldest))?;
-        if !more.is_empty() {
-            self.own(thread)
-                .change(|tasks| tasks.extend(more.into_iter().rev()));
+        if more.is_empty() {
+            return Some(first);
+        }
+        let is_queued = self.own(thread).change(|tasks| {
+            let has_room = tasks.try_reserve(more.len()).is_ok();
+            has_room.then(|| tasks.extend(more.iter().rev())).is_some()
+        });
+        if is_queued {
             self.announce(thieves);
+        } else {
+            // Without memory to queue them, this thread runs them now.
+            more.iter_mut().for_each(Task::run);
+            // SAFETY: they have just run.
+            unsafe { self.finish(first.group, more.len()) };
         }
         Some(first)
     }
@@ -389,5 +402,75 @@ impl Deques {
         }
         self.sleepers.fetch_sub(1, Relaxed);
         task
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::alloc::{GlobalAlloc, Layout, System};
+
+    use super::*;
+
+    thread_local!(static IS_EXHAUSTED: Cell<bool> = const { Cell::new(false) });
+
+    /// Refuses every request of a thread that has set `IS_EXHAUSTED`.
+    struct Exhaustible;
+
+    #[global_allocator]
+    static ALLOCATOR: Exhaustible = Exhaustible;
+
+    // SAFETY: a request is refused, or goes to `System` unchanged.
+    unsafe impl GlobalAlloc for Exhaustible {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            match IS_EXHAUSTED.get() {
+                true => ptr::null_mut(),
+                // SAFETY: the caller's promises are the ones that `System` asks for.
+                false => unsafe { System.alloc(layout) },
+            }
+        }
+
+        unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+            // SAFETY: `start` came from `System`, with this layout.
+            unsafe { System.dealloc(start, layout) }
+        }
+    }
+
+    struct NoWorkers;
+
+    impl Workers for NoWorkers {
+        fn limit(&self) -> u32 {
+            0
+        }
+
+        fn wake(&self, _awake: u32) -> bool {
+            false
+        }
+
+        fn run_task(&self) {}
+    }
+
+    #[test]
+    fn a_thief_with_no_memory_runs_each_task_that_it_took_once() {
+        static RUNS: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
+        extern "C" fn count(_: *mut c_void, index: usize) {
+            RUNS[index].fetch_add(1, Relaxed);
+        }
+        let (deques, group) = (Deques::default(), Pending::default());
+        let thieves = (&Registry::default(), &NoWorkers);
+        for index in 0..RUNS.len() {
+            let call = Call::Plain(count, ptr::null_mut(), index);
+            // SAFETY: any thread may count, and the group is done before it is dropped.
+            unsafe { deques.push(thieves, &group, call) }.unwrap();
+        }
+        let other_thread = thread_number() + 1;
+        let steal = || deques.steal(thieves, other_thread, &|_| true);
+        scoped::with_value(&IS_EXHAUSTED, true, steal)
+            .unwrap()
+            .run();
+        // SAFETY: it has just run.
+        unsafe { deques.finish(&group, 1) };
+        assert_eq!(group.0.load(Relaxed), RUNS.len() / 2);
+        deques.work_until_done(thieves, &group);
+        assert!(RUNS.iter().all(|runs| runs.load(Relaxed) == 1));
     }
 }
