@@ -320,22 +320,31 @@ class _Pass(Iterator[Any]):
 
     def __next__(self) -> Any:
         dataset, cursor = self._dataset, self._cursor
-        following = cursor.position + self._step
-        with dataset._stream_lock.held():
-            while True:
-                positioned, dataset._positioned = dataset._positioned, self
-                if positioned != (cursor, cursor.position):
-                    cursor.stream.seek(cursor.position)
-                    cursor.stream.set_stride(cursor.stride)
-                batch = self._read()
-                # A signal's handler may have used the dataset meanwhile.
-                if dataset._positioned is self:
-                    break
-            if batch is None:
-                raise StopIteration
-            dataset._positioned = (cursor, following)
-        cursor.position = following
-        return batch
+        position = following = None
+        try:
+            with dataset._stream_lock.held():
+                while True:
+                    positioned, dataset._positioned = dataset._positioned, self
+                    if positioned != (cursor, cursor.position):
+                        cursor.stream.seek(cursor.position)
+                        cursor.stream.set_stride(cursor.stride)
+                    batch = self._read()
+                    # A signal's handler may have used the dataset meanwhile.
+                    if dataset._positioned is self:
+                        break
+                if batch is None:
+                    raise StopIteration
+                position, following = cursor.position, cursor.position + self._step
+                cursor.position, dataset._positioned = following, (cursor, following)
+            return batch
+        except BaseException:
+            # Ctrl-C can come as the lock is released. The batch then comes again, unless another
+            # thread has taken the next.
+            if position is not None:
+                with dataset._stream_lock.held():
+                    if cursor.position == following:
+                        cursor.position = position
+            raise
 
     def state_dict(self) -> dict[str, Any]:
         return {**self._cursor.state(), "workers": self._cursor.stride}

@@ -108,6 +108,15 @@ def test_threads_may_iterate_and_take_the_length_at_once(tmp_path):
     assert [finished.result() for finished in passes] == [expected] * 2
 
 
+def test_threads_that_share_an_iterator_get_each_batch_once(tmp_path):
+    shards = write_counting_shards(tmp_path, [16001])
+    batches = iter(TokenDataset(shards, 1, 8, epochs=1))
+    with ThreadPoolExecutor(4) as threads:
+        shares = list(threads.map(one_pass, [batches] * 4))
+    expected = one_pass(TokenStream(shards, 1, 8, epochs=1))
+    assert sorted(itertools.chain(*shares)) == sorted(expected)
+
+
 def test_a_copy_or_a_worker_does_not_inherit_a_held_lock(shards):
     dataset = TokenDataset(shards, 4, 8)
     loader = DataLoader(
