@@ -1,11 +1,10 @@
 //! The file being described.
 
 use bedplate_base::error::{ErrorKind, Result};
-use bedplate_base::memory::try_vec;
 use bedplate_storage::DataFile;
 
 /// Enough to get past the comment at the top of a source file.
-const HEAD_BYTES: u64 = 64 << 10;
+const HEAD_BYTES: usize = 64 << 10;
 /// What memory is for, in errors.
 pub(super) const PURPOSE: &str = "the description";
 
@@ -18,10 +17,7 @@ pub(super) struct Input {
 
 impl Input {
     pub fn new(file: DataFile, notes: Vec<String>) -> Result<Self> {
-        let length = file.length().min(HEAD_BYTES) as usize;
-        let mut head = try_vec(length, PURPOSE)?;
-        head.resize(length, 0);
-        file.read_exact_at(&mut head, 0)?;
+        let head = file.read_head(HEAD_BYTES)?;
         Ok(Self { file, head, notes })
     }
 }

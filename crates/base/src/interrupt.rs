@@ -86,7 +86,7 @@ pub fn check_now() -> Result<()> {
 }
 
 /// How long this thread may sleep before its next [`check`]; `None` if nothing can interrupt it.
-pub fn time_to_next_check() -> Option<Duration> {
+pub(crate) fn time_to_next_check() -> Option<Duration> {
     with_scope(|scope| match scope {
         Scope::Host(host) if host.stopped.get() => Duration::ZERO,
         Scope::Host(host) => host.time_left(),

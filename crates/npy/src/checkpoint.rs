@@ -9,7 +9,6 @@ use bedplate_base::memory::{excerpt, try_insert, try_to_string};
 use bedplate_storage::DataFile;
 
 use crate::directory::Directory;
-use crate::header::read_header;
 use crate::members::MemberSearch;
 
 /// The same as for the header of a `.safetensors` file.
@@ -59,7 +58,7 @@ fn read(index: &DataFile) -> Result<Vec<u8>> {
             index.length()
         );
     }
-    read_header(index, 0, index.length() as usize)
+    index.read_vec(0, index.length() as usize)
 }
 
 /// Visits the name of each tensor in an index, and of its file, which is in or below its folder.

@@ -155,7 +155,7 @@ impl Descr {
     }
 
     /// Whether this is bytes with no stated meaning, which is how NumPy saves bfloat16.
-    pub fn is_opaque(&self) -> bool {
+    pub(crate) fn is_opaque(&self) -> bool {
         matches!(self, Self::Scalar(Scalar { kind: 'V', .. }))
     }
 
@@ -168,6 +168,11 @@ impl Descr {
         }
     }
 
+    /// Whether a scalar's most significant byte comes first. It says nothing about a single byte.
+    pub fn is_big_endian(&self) -> bool {
+        self.is_foreign_order() == cfg!(target_endian = "little")
+    }
+
     fn has_bytes_to_swap(&self) -> bool {
         self.size() > 0
             && match self {
@@ -178,7 +183,7 @@ impl Descr {
     }
 
     /// The same type in this machine's byte order. It fails only for lack of memory.
-    pub fn in_native_order(&self) -> Result<Self> {
+    pub(crate) fn in_native_order(&self) -> Result<Self> {
         Ok(match self {
             Self::Scalar(scalar) => Self::Scalar(Scalar {
                 foreign: false,

@@ -8,19 +8,17 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bedplate_base::error::Result;
 use bedplate_base::fork::ForkSafeMutex;
+use bedplate_base::reading::Stamp;
 use bedplate_storage::DataFile;
 
 /// More than a tick of the kernel's clock, and of a file system that keeps no nanoseconds.
 const FINE_TICK: Duration = Duration::from_millis(50);
 const COARSE_TICK: Duration = Duration::from_secs(3);
 
-/// A file's device, inode, length, and times of modification and change.
-type Version = (u64, u64, u64, [i64; 4]);
-
 type Members<T> = Arc<HashMap<String, T>>;
 
 /// What is known about one file.
-pub(crate) struct Directory<T>(ForkSafeMutex<Option<(Version, Option<Members<T>>)>>);
+pub(crate) struct Directory<T>(ForkSafeMutex<Option<(Stamp, Option<Members<T>>)>>);
 
 impl<T: Clone> Directory<T> {
     pub const fn new() -> Self {
@@ -52,13 +50,13 @@ impl<T: Clone> Directory<T> {
         members.get(member).cloned().map_or_else(find, Ok)
     }
 
-    fn remember(&self, version: Version, members: Option<Members<T>>) {
+    fn remember(&self, version: Stamp, members: Option<Members<T>>) {
         let _freed_outside_the_lock = self.0.with(|known| known.replace((version, members)));
     }
 }
 
 /// `None` if the file changed so recently that another write could leave it the same times.
-fn settled_version(file: &DataFile) -> Option<Version> {
+fn settled_version(file: &DataFile) -> Option<Stamp> {
     let now = file.descriptor().metadata().ok()?;
     let changed = Duration::new(now.ctime().try_into().ok()?, now.ctime_nsec() as u32);
     let tick = if now.ctime_nsec() == 0 {
@@ -70,6 +68,5 @@ fn settled_version(file: &DataFile) -> Option<Version> {
         .duration_since(UNIX_EPOCH)
         .ok()?
         .checked_sub(changed)?;
-    let times = [now.mtime(), now.mtime_nsec(), now.ctime(), now.ctime_nsec()];
-    (age > tick && now.len() == file.length()).then_some((now.dev(), now.ino(), now.len(), times))
+    (age > tick && now.len() == file.length()).then(|| now.into())
 }

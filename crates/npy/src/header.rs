@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 use std::ops::Range;
 
 use bedplate_base::error::{Result, bail, error};
-use bedplate_base::memory::{try_to_string, try_vec};
+use bedplate_base::memory::try_to_string;
 use bedplate_storage::DataFile;
 
 use crate::descr::{Descr, parse_shape, shape_literal};
@@ -88,6 +88,11 @@ impl Header {
         Ok(header)
     }
 
+    /// Whether its elements lie in another order than C's.
+    pub fn is_transposed(&self) -> bool {
+        is_transposed(self.fortran_order, &self.shape)
+    }
+
     /// [`Header::read`] without the check of the data.
     pub(crate) fn read_alone(file: &DataFile, extent: Range<u64>) -> Result<Self> {
         let available = extent.end - extent.start;
@@ -95,16 +100,8 @@ impl Header {
         let start = &mut start[..available.min(MAX_PREAMBLE_BYTES as u64) as usize];
         file.read_exact_at(start, extent.start)?;
         let length = Preamble::parse(start, available)?.text.end;
-        Self::parse(&read_header(file, extent.start, length)?)
+        Self::parse(&file.read_vec(extent.start, length)?)
     }
-}
-
-/// The `length` bytes at `offset`.
-pub(crate) fn read_header(file: &DataFile, offset: u64, length: usize) -> Result<Vec<u8>> {
-    let mut bytes = try_vec(length, "the header")?;
-    bytes.resize(length, 0);
-    file.read_exact_at(&mut bytes, offset)?;
-    Ok(bytes)
 }
 
 /// The encoding of headers before version 3.
@@ -115,6 +112,11 @@ impl Display for Latin1<'_> {
         let mut bytes = self.0.iter();
         bytes.try_for_each(|&byte| out.write_char(byte.into()))
     }
+}
+
+/// With at most one axis longer than 1, Fortran order and C order are the same.
+pub(crate) fn is_transposed(fortran_order: bool, shape: &[u64]) -> bool {
+    fortran_order && shape.iter().filter(|&&length| length > 1).count() > 1
 }
 
 /// The size of an array's data.

@@ -6,7 +6,7 @@ use bedplate_base::error::Result;
 use bedplate_storage::DataFile;
 
 use crate::element::Element;
-use crate::header::{Header, data_bytes};
+use crate::header::{Header, data_bytes, is_transposed};
 
 /// Where an array lies in its file, and in what form.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,9 +29,8 @@ impl Layout {
         data_bytes(&self.element.descr, &self.shape)
     }
 
-    /// With at most one axis longer than 1, Fortran order and C order are the same.
     pub(crate) fn is_transposed(&self) -> bool {
-        self.fortran_order && self.shape.iter().filter(|&&length| length > 1).count() > 1
+        is_transposed(self.fortran_order, &self.shape)
     }
 
     /// The array of the `.npy` that fills `extent` of `file`.

@@ -9,7 +9,7 @@ use bedplate_storage::DataFile;
 use crate::descr::{check_rank, shape_literal};
 use crate::foreign::{Foreign, START_BYTES};
 use crate::format::format_of;
-use crate::header::{Header, check_fits, data_bytes, read_header};
+use crate::header::{Header, check_fits, data_bytes};
 use crate::layout::Layout;
 use crate::options::Options;
 use crate::vectors::Vectors;
@@ -69,7 +69,7 @@ pub(crate) fn overwritten(path: &Path) -> Error {
 
 /// Enough of a file to detect its format.
 pub(crate) fn first_bytes(file: &DataFile) -> Result<Vec<u8>> {
-    read_header(file, 0, file.length().min(START_BYTES as u64) as usize)
+    file.read_head(START_BYTES)
 }
 
 /// Finds the array that `options` asks for, and checks that it has rows and is all there.
@@ -115,7 +115,7 @@ fn by_format_or_name(file: &DataFile, options: &Options) -> Result<Layout> {
         Some(Err(error)) if !has_header => refusal = error,
         _ => {}
     }
-    let may_be_numbers = vectors.is_some() || options.element.is_some() && options.shape.is_some();
+    let may_be_numbers = vectors.is_some() || options.has_type_and_shape();
     let foreign = match (has_header, may_be_numbers) {
         (true, _) => None,
         (false, true) => Foreign::by_signature(&start),
@@ -144,8 +144,7 @@ fn by_format(file: &DataFile, start: &[u8], options: &Options) -> Result<Layout>
             "the member {member:?} was asked for, but it is not a .npz or .safetensors file"
         );
     }
-    let is_described = options.element.is_some() && options.shape.is_some();
-    if is_described && !start.starts_with(Header::MAGIC) {
+    if options.has_type_and_shape() && !start.starts_with(Header::MAGIC) {
         return presumed_headerless(file, options);
     }
     if !Header::MAGIC.starts_with(&start[..start.len().min(Header::MAGIC.len())]) {

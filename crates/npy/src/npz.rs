@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use bedplate_base::error::{Error, Result, bail, error};
-use bedplate_base::memory::{excerpt, try_grow, try_push, try_vec};
+use bedplate_base::memory::{excerpt, try_grow, try_push, try_repeat, try_vec};
 use bedplate_storage::DataFile;
 use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
 
@@ -30,14 +30,11 @@ pub(crate) fn is_archive(start: &[u8]) -> bool {
 /// Whether the first entry of `file` has a name that ends in `.npy`, as plain numbers would not.
 pub(crate) fn starts_with_a_member(file: &DataFile) -> bool {
     const NAME_LENGTH_AT: u64 = 26;
-    let (mut length, mut suffix) = ([0; 2], [0; 4]);
-    let read = file
-        .read_exact_at(&mut length, NAME_LENGTH_AT)
-        .and_then(|()| {
-            let name_end = LOCAL_HEADER_BYTES + u64::from(u16::from_le_bytes(length));
-            file.read_exact_at(&mut suffix, name_end - 4)
-        });
-    read.is_ok() && suffix == *b".npy"
+    let suffix = file.read_array(NAME_LENGTH_AT).and_then(|length| {
+        let name_end = LOCAL_HEADER_BYTES + u64::from(u16::from_le_bytes(length));
+        file.read_array(name_end - 4)
+    });
+    suffix == Ok(*b".npy")
 }
 
 /// The bytes of `file` that hold the `.npy` called `member`, or its only one.
@@ -147,8 +144,7 @@ struct Archive<'a> {
 
 impl<'a> Archive<'a> {
     fn open(file: &'a DataFile) -> Result<Self> {
-        let mut buffer = try_vec(BUFFER_BYTES, PURPOSE)?;
-        buffer.resize(BUFFER_BYTES, 0);
+        let mut buffer = try_repeat(0, BUFFER_BYTES, PURPOSE)?;
         let zip = ZipLocator::new()
             .locate_in_reader(Reader(file), &mut buffer, file.length())
             .map_err(|(_, cause)| damaged(cause))?;

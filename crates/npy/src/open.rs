@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use bedplate_base::error::{Error, ErrorKind, Result, bail, try_with_capacity};
-use bedplate_base::fork::lock;
+use bedplate_base::interrupt;
 use bedplate_base::memory::{forget_allowance, try_insert};
-use bedplate_base::{blocking, interrupt};
-use bedplate_storage::{Backend, Changes, DataFile, FileSet, IoMode};
+use bedplate_storage::{Backend, Changes, DataFile, FileSet, IoMode, open_each};
 
 use crate::descr::shape_literal;
 use crate::directory::Directory;
@@ -17,10 +15,6 @@ use crate::layout::Layout;
 use crate::options::Options;
 use crate::source::RowSource;
 use crate::{checkpoint, listing, locate, paths};
-
-/// Opening a shard is a few reads in a row, each of which may wait on a disk or a network.
-const OPENING_THREADS: usize = 8;
-const SHARDS_PER_THREAD: usize = 16;
 
 /// Opens the table that `given` names, and leaves `options` as they apply to each of its files.
 pub(crate) fn open(given: &[&Path], options: &mut Options) -> Result<RowSource> {
@@ -67,8 +61,8 @@ fn open_files(given: &[&Path], options: &mut Options) -> Result<RowSource> {
     // A stated number of rows is the whole table's.
     let first_length = options.shape.as_mut().and_then(|shape| shape.first_mut());
     let stated_rows = first_length.map_or(-1, |rows| std::mem::replace(rows, -1));
-    let is_described = options.element.is_some() && options.shape.is_some();
-    let needs_offset = is_described && stated_rows != -1 && options.headerless_at.is_none();
+    let needs_offset =
+        options.has_type_and_shape() && stated_rows != -1 && options.headerless_at.is_none();
     let source = open_many(&paths, options, changes).map_err(|error| match error.kind() {
         ErrorKind::BadFormat if needs_offset => {
             error.advise("shards with no header need an offset")
@@ -89,8 +83,7 @@ fn open_files(given: &[&Path], options: &mut Options) -> Result<RowSource> {
 
 fn open_one(path: &Path, options: &mut Options) -> Result<(DataFile, Layout)> {
     let mut file = open_file(path, options)?;
-    let is_described = options.element.is_some() && options.shape.is_some();
-    if checkpoint::is_index(path) && (options.member.is_some() || !is_described) {
+    if checkpoint::is_index(path) && (options.member.is_some() || !options.has_type_and_shape()) {
         let found = checkpoint::find(&file, options.member.as_deref());
         let (shard, member) = found.map_err(|error| error.about_file(path))?;
         file = DataFile::open(&shard, options.io).map_err(|error| error.about(path.display()))?;
@@ -109,8 +102,7 @@ fn find(file: &DataFile, options: &Options) -> Result<Layout> {
         return search();
     };
     LAST.get(file, member, search, || {
-        let mut start = [0; 16];
-        file.read_exact_at(&mut start, 0)?;
+        let start = file.read_array::<16>(0)?;
         let members = match listing::format_of(&start) {
             Some(listing::Format::Npz) => listing::of_npz(file)?,
             _ => listing::of_safetensors(file, &start)?,
@@ -138,20 +130,15 @@ fn open_many(paths: &[PathBuf], options: &Options, changes: Changes) -> Result<R
     if paths.is_empty() {
         bail!(InvalidArgument, "a table needs at least one file");
     }
-    let mut opened = try_with_capacity(paths.len(), PURPOSE)?;
-    opened.resize_with(paths.len(), Mutex::default);
-    let threads = (paths.len() / SHARDS_PER_THREAD).clamp(1, OPENING_THREADS);
-    blocking::for_each(threads, paths.len(), |number| {
+    let opened = open_each(paths.len(), |number| {
         let path = &paths[number];
         let mut file = open_file(path, options)?;
         let layout = locate::find_and_fit(&mut file, options, locate::find)?;
-        *lock(&opened[number]) = Some((file.record()?, layout));
-        Ok(())
+        Ok((file.record()?, layout))
     })?;
     let mut records = try_with_capacity(paths.len(), PURPOSE)?;
     let mut layouts = try_with_capacity::<Layout>(paths.len(), PURPOSE)?;
-    for (path, slot) in paths.iter().zip(opened) {
-        let (record, layout) = lock(&slot).take().expect("every file was opened");
+    for (path, (record, layout)) in paths.iter().zip(opened) {
         if let Some(first) = layouts.first() {
             check_alike(&layout, first, &paths[0]).map_err(|error| error.about_file(path))?;
         }

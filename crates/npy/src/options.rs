@@ -27,3 +27,10 @@ pub struct Options {
     /// The most memory for a cache of rows, its bookkeeping included; zero for none.
     pub cache_bytes: u64,
 }
+
+impl Options {
+    /// Whether they state enough to read a file that has no header.
+    pub(crate) fn has_type_and_shape(&self) -> bool {
+        self.element.is_some() && self.shape.is_some()
+    }
+}

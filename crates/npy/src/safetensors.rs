@@ -9,7 +9,6 @@ use serde::Deserialize;
 
 use crate::descr::{MAX_DIMENSIONS, check_rank};
 use crate::element::Element;
-use crate::header::read_header;
 use crate::layout::Layout;
 use crate::members::{Member, MemberSearch};
 
@@ -64,7 +63,7 @@ fn read_json(file: &DataFile, json_length: u64) -> Result<Vec<u8>> {
             file.length()
         );
     }
-    read_header(file, JSON_START, json_length as usize)
+    file.read_vec(JSON_START, json_length as usize)
 }
 
 /// Holds one tensor's entry at a time, and returns the `data_offsets` of them all.

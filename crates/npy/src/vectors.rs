@@ -9,7 +9,6 @@ use bedplate_base::dtype::Dtype;
 use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_storage::DataFile;
 
-use crate::header::read_header;
 use crate::layout::Layout;
 use crate::members::{Member, MemberSearch};
 
@@ -182,7 +181,7 @@ impl Vectors {
         }
         };
         let scanned = rows.min(SCANNED_BYTES / stride);
-        let start = read_header(file, 0, (scanned * stride) as usize)?;
+        let start = file.read_vec(0, (scanned * stride) as usize)?;
         for (row, bytes) in (0..).zip(start.chunks(stride as usize)) {
             let count = bytes.first_chunk().expect("a row starts with its count");
             check(row, u32::from_le_bytes(*count).into())?;
@@ -201,9 +200,7 @@ impl Vectors {
                 self.suffix
             );
         }
-        let mut bytes = [0; COUNT_BYTES as usize];
-        file.read_exact_at(&mut bytes, offset)?;
-        Ok(u32::from_le_bytes(bytes).into())
+        Ok(u32::from_le_bytes(file.read_array(offset)?).into())
     }
 
     fn row_bytes(&self, columns: u64) -> Result<u64> {

@@ -31,7 +31,7 @@ pub enum IoMode {
 
 impl IoMode {
     /// False for the modes that promise never to map the file.
-    pub const fn may_map(self) -> bool {
+    pub(crate) const fn may_map(self) -> bool {
         matches!(self, Self::Auto | Self::Forced(Backend::Mapped))
     }
 }

@@ -15,7 +15,7 @@ use bedplate_base::{blocking, environment};
 use crate::backend::{Backend, Counters, IoStats};
 use crate::batch::Batch;
 use crate::plan::Request;
-use crate::resource_pool::{Lease, ResourcePool};
+use crate::resource_pool::{Pooled, ResourcePool};
 
 /// Without a ring, this is the depth of the disk's queue for each partition.
 const THREADS: usize = 16;
@@ -33,7 +33,7 @@ struct ScratchPool {
 
 /// Scratch memory, divided so that each part fits any one of a list of requests.
 pub(crate) struct Slots {
-    _scratch: Lease<'static, Scratch>,
+    _scratch: Pooled<'static, Scratch>,
     start: *mut u8,
     slot_bytes: usize,
     count: usize,
@@ -87,7 +87,7 @@ impl Slots {
     }
 }
 
-fn acquire_scratch() -> Result<Option<Lease<'static, Scratch>>> {
+fn acquire_scratch() -> Result<Option<Pooled<'static, Scratch>>> {
     let scratch = SCRATCH.get_or_init(|| {
         let limit = environment::positive_number(SCRATCH_VARIABLE)?.unwrap_or(DEFAULT_SCRATCH_MIB);
         let each = limit.min(SCRATCH_MIB_PER_BATCH);

@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use bedplate_base::blocking;
 use bedplate_base::error::{Error, Result, bail, error, is_shortage};
+use bedplate_base::memory::try_repeat;
 use bedplate_base::once::OnceCell;
 use bedplate_base::reading::{self, DirectFile, Stamp};
 
@@ -174,6 +176,23 @@ impl DataFile {
             .map_err(|cause| self.read_error(cause))
     }
 
+    /// The `N` bytes at `offset`.
+    pub fn read_array<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    }
+
+    /// The `length` bytes at `offset`, for a parser. Lack of memory is an error.
+    pub fn read_vec(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = try_repeat(0, length, "the header")?;
+        self.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    }
+
+    /// Its first `max_bytes` bytes, or all of a shorter file.
+    pub fn read_head(&self, max_bytes: usize) -> Result<Vec<u8>> {
+        self.read_vec(0, self.length().min(max_bytes as u64) as usize)
+    }
+
     /// Starts reading `range` into the page cache, and does not wait. Wasteful if it is cached.
     pub fn will_need(&self, range: Range<u64>) {
         reading::will_need(&self.file, range.start..range.end.min(self.length()));
@@ -237,6 +256,21 @@ impl DataFile {
         )
         .with_path(&self.path)
     }
+}
+
+/// What `open` gives for each of `count` files, in order. Opening one is a few reads in a row, each
+/// of which may wait on a disk or a network, so many are opened on several threads.
+pub fn open_each<T: Send>(
+    count: usize,
+    open: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    const MAX_THREADS: usize = 8;
+    const FILES_PER_THREAD: usize = 16;
+    blocking::map(
+        (count / FILES_PER_THREAD).clamp(1, MAX_THREADS),
+        count,
+        open,
+    )
 }
 
 /// Fails unless `length` bytes at `offset` lie inside the file at `path`.

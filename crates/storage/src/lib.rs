@@ -84,7 +84,7 @@ pub use backend::{Backend, Counters, IoMode, IoStats};
 pub use cache_estimate::CacheEstimate;
 pub use cancellation::Cancellation;
 pub use contents::Contents;
-pub use file::{DataFile, FileRecord};
+pub use file::{DataFile, FileRecord, open_each};
 pub use new_file::{NewFile, sync_name};
 pub use plan::Span;
 pub use row_cache::RowCacheStats;

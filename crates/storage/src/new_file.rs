@@ -11,6 +11,8 @@ use bedplate_base::writing::file::{check_size_limit, open_folder};
 use bedplate_base::writing::temporary::Temporary;
 use bedplate_base::writing::unnamed;
 
+use crate::pattern::real_path;
+
 /// A file being made. Dropped before [`NewFile::publish`], it leaves nothing behind.
 pub struct NewFile {
     /// With symbolic links resolved, so that they lead to the new file too.
@@ -23,7 +25,7 @@ pub struct NewFile {
 impl NewFile {
     /// A file of `length` zeros, to take the place, owner and permissions of any at the absolute `path`.
     pub fn create(path: &Path, length: u64) -> Result<Self> {
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let target = real_path(path);
         let old = fs::metadata(&target).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             bail!(
@@ -84,7 +86,7 @@ impl NewFile {
 
 /// Waits until the disk has the name of the file at `path`.
 pub fn sync_name(path: &Path) -> Result<()> {
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let target = real_path(path);
     let folder = folder_of(&target);
     match open_folder(folder).and_then(|folder| folder.sync_all()) {
         // A folder may be unreadable, and some file systems cannot sync one.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use bedplate_base::reading::{self, Mapping, Probe};
 
 use crate::file::DataFile;
+use crate::row_cache::spread;
 
 /// One item in this many is probed, so that probing costs a few percent of copying.
 const ITEMS_PER_PROBE: usize = 128;
@@ -31,7 +32,6 @@ impl DataFile {
     ///
     /// Each call gives new ones: a probe caches its page, so asking again would prove nothing.
     fn sample_indices(&self, count: usize, probes: usize) -> impl Iterator<Item = usize> + Clone {
-        const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
         let first = self
             .samples_taken
             .fetch_add(probes as u64, Ordering::Relaxed);
@@ -39,8 +39,7 @@ impl DataFile {
             if count <= probes {
                 return step;
             }
-            let fraction = (first + step as u64).wrapping_mul(GOLDEN_RATIO);
-            ((u128::from(fraction) * count as u128) >> 64) as usize
+            spread(first + step as u64, count)
         })
     }
 

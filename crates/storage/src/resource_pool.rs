@@ -43,7 +43,7 @@ impl<T> ResourcePool<T> {
     /// An idle item or a new one, waiting while all are in use. `None` if `make` fails.
     ///
     /// The item of a thread that is in the host's interrupt check does not count against the limit.
-    pub fn acquire(&self, make: impl FnOnce() -> Option<T>) -> Result<Option<Lease<'_, T>>> {
+    pub fn acquire(&self, make: impl FnOnce() -> Option<T>) -> Result<Option<Pooled<'_, T>>> {
         let all_in_use =
             |state: &mut State<T>| state.in_use >= self.limit + interrupt::threads_in_host();
         let mut state = lock(&self.state);
@@ -61,36 +61,36 @@ impl<T> ResourcePool<T> {
         state.in_use += 1;
         let item = state.idle.pop();
         drop(state);
-        let mut lease = Lease { pool: self, item };
-        if lease.item.is_none() {
-            lease.item = make();
+        let mut pooled = Pooled { pool: self, item };
+        if pooled.item.is_none() {
+            pooled.item = make();
         }
-        Ok(lease.item.is_some().then_some(lease))
+        Ok(pooled.item.is_some().then_some(pooled))
     }
 }
 
 /// An item that goes back to its pool when this is dropped.
-pub(crate) struct Lease<'a, T> {
+pub(crate) struct Pooled<'a, T> {
     pool: &'a ResourcePool<T>,
     item: Option<T>,
 }
 
-impl<T> Lease<'_, T> {
+impl<T> Pooled<'_, T> {
     pub fn item(&mut self) -> &mut T {
         self.item
             .as_mut()
-            .expect("a lease has its item until it ends")
+            .expect("the item stays until this is dropped")
     }
 
     /// Removes a broken item from the pool.
     pub fn take(mut self) -> T {
         self.item
             .take()
-            .expect("a lease has its item until it ends")
+            .expect("the item stays until this is dropped")
     }
 }
 
-impl<T> Drop for Lease<'_, T> {
+impl<T> Drop for Pooled<'_, T> {
     fn drop(&mut self) {
         if !self.pool.made_in.is_current() {
             return std::mem::forget(self.item.take());

@@ -24,7 +24,7 @@ impl Elements<'_> {
         }
     }
 
-    pub(super) fn fill(&mut self, range: Range<usize>, value: i32) {
+    fn fill(&mut self, range: Range<usize>, value: i32) {
         match self {
             Self::Int32(elements) => elements[range].fill(value),
             Self::Int64(elements) => elements[range].fill(value.into()),
@@ -113,6 +113,13 @@ impl Buffers<'_> {
             );
         }
         Ok(())
+    }
+
+    /// Makes the rows after the first `rows` padding.
+    pub(super) fn pad(&mut self, shape: Shape, rows: usize) {
+        let padding = rows * shape.length..shape.tokens();
+        self.ids.fill(padding.clone(), 0);
+        self.targets.fill(padding, IGNORED_TARGET);
     }
 
     pub(super) fn wants_documents(&self) -> bool {

@@ -18,6 +18,26 @@ pub enum Boundaries {
     StartToken(u64),
 }
 
+impl Boundaries {
+    /// `None` if an index gives the boundaries.
+    pub(crate) fn marker(self) -> Option<Marker> {
+        let (token, shift) = match self {
+            Self::Index => return None,
+            Self::EndToken(token) => (token, 1),
+            Self::StartToken(token) => (token, 0),
+        };
+        Some(Marker { token, shift })
+    }
+}
+
+/// A token that marks documents.
+#[derive(Clone, Copy)]
+pub(crate) struct Marker {
+    pub token: u64,
+    /// A document begins this many tokens after it.
+    pub shift: usize,
+}
+
 /// The documents of one batch. A document that a row cuts counts as one for each piece.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Documents {
@@ -74,12 +94,11 @@ pub(super) fn describe(
     }
 }
 
-/// Appends the column of each `token` in `row` of `ids`, plus `shift`.
-pub(super) fn find_token(
+/// Appends each column of `row` of `ids` at which the marker begins a document.
+pub(super) fn find_marked(
     ids: &Elements<'_>,
     row: Range<usize>,
-    token: u64,
-    shift: usize,
+    Marker { token, shift }: Marker,
     starts: &mut Vec<usize>,
 ) {
     fn find<Id: Copy + Eq + TryFrom<u64>>(ids: &[Id], token: u64, mut found: impl FnMut(usize)) {

@@ -76,14 +76,12 @@ mod widen;
 mod window;
 mod writer;
 
-use bedplate_storage::pattern;
-
 pub use buffers::{Buffers, Elements, Shape};
 pub use documents::{Boundaries, Documents};
 pub use encoding::Encoding;
 pub use formats::{Format, FormatHint, MANIFEST_NAME};
 pub use loader::{LoaderOptions, TokenLoader};
-pub use packing::{Packing, Piece};
+pub use packing::Packing;
 pub use paths::refuse_url;
 pub use random_starts::{CxxLibrary, Engine};
 pub use reader::{ReadOptions, Stats};

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use bedplate_base::error::{Result, bail, error};
 use bedplate_base::interrupt;
+use bedplate_storage::pattern::{self, Listings};
 
 use crate::folder;
 use crate::formats::{MANIFEST_NAME, Manifests};
-use crate::pattern::{self, Listings};
 use crate::sidecars::{bytes, data_file, is_sidecar};
 
 /// The data files that `given` names, in the order given, with each pattern's matches and each

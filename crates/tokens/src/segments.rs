@@ -118,17 +118,13 @@ impl SegmentReader<'_> {
         starts: &mut Vec<usize>,
     ) -> Result<()> {
         let length = segment.length as usize;
-        let (token, shift) = match boundaries {
-            Boundaries::Index => {
-                let (piece, mut found) = (Piece::of_window(segment.window(), length), Vec::new());
-                self.reader.search_piece(self.shards, piece, &mut found)?;
-                starts.append(&mut found);
-                return Ok(());
-            }
-            Boundaries::EndToken(token) => (token, 1),
-            Boundaries::StartToken(token) => (token, 0),
+        let Some(marker) = boundaries.marker() else {
+            let (piece, mut found) = (Piece::of_window(segment.window(), length), Vec::new());
+            self.reader.search_piece(self.shards, piece, &mut found)?;
+            starts.append(&mut found);
+            return Ok(());
         };
-        documents::find_token(ids, offset..offset + length, token, shift, starts);
+        documents::find_marked(ids, offset..offset + length, marker, starts);
         Ok(())
     }
 }

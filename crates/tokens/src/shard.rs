@@ -171,11 +171,7 @@ impl Shard {
             return Ok(None);
         };
         let file = DataFile::open(&index.path, IoMode::Auto)?;
-        let read_word = |offset| {
-            let mut word = [0; 8];
-            file.read_exact_at(&mut word, offset)?;
-            Ok(u64::from_le_bytes(word))
-        };
+        let read_word = |offset| file.read_array(offset).map(u64::from_le_bytes);
         let item_starts = match (self.layout.item_map(), index.kind) {
             (Some(map), IndexKind::ItemStarts { .. }) if self.index.is_none() => {
                 Cow::Owned(map.item_starts(&file)?.into())
@@ -217,7 +213,7 @@ impl Shard {
     }
 
     /// Whether a mask file or a column of masks lies beside its tokens, applied or not.
-    pub fn has_loss_mask(&self) -> bool {
+    pub(super) fn has_loss_mask(&self) -> bool {
         self.has_mask
     }
 

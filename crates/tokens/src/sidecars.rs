@@ -1,8 +1,11 @@
-//! The names of the files that accompany a data file.
+//! The files that accompany a data file.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use bedplate_base::error::{ErrorKind, Result};
+use bedplate_storage::{DataFile, IoMode};
 
 /// The ending of each file that accompanies a data file, and that data file's ending.
 const SIDECARS: [(&str, &str); 5] = [
@@ -37,6 +40,19 @@ pub fn data_file(path: &Path) -> PathBuf {
     match (with_ending(path, "", ".bin"), with_ending(path, "", ".idx")) {
         (Some(data), Some(index)) if !path.is_file() && index.exists() => data,
         _ => path.to_path_buf(),
+    }
+}
+
+/// The file beside `data` that has the ending `sidecar` in place of `ending`, if there is one.
+pub(super) fn open_sidecar(data: &Path, ending: &str, sidecar: &str) -> Result<Option<DataFile>> {
+    let Some(path) = with_ending(data, ending, sidecar) else {
+        return Ok(None);
+    };
+    match DataFile::open(&path, IoMode::Auto) {
+        Ok(file) => Ok(Some(file)),
+        // A link to nowhere is a sidecar that went missing, and not the absence of one.
+        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
+        Err(error) => Err(error),
     }
 }
 

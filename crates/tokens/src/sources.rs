@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Mutex;
 
-use bedplate_base::blocking;
 use bedplate_base::error::{Result, bail};
-use bedplate_base::fork::lock;
 use bedplate_base::memory::{try_collect, try_grow, try_vec};
+use bedplate_storage::open_each;
+use bedplate_storage::pattern::Listings;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::documents::Boundaries;
@@ -15,15 +14,11 @@ use crate::formats::{FormatHint, Manifests, Rules};
 use crate::masks;
 use crate::packing::{Cut, Packing, Piece};
 use crate::paths;
-use crate::pattern::Listings;
+
 use crate::shard::{Shard, ShardOptions};
 use crate::split::Split;
 use crate::state::POSITION_LIMIT;
 use crate::window::Window;
-
-/// Opening a shard is a few reads in a row, each of which may wait on a disk or a network.
-const OPENING_THREADS: usize = 8;
-const SHARDS_PER_THREAD: usize = 16;
 
 /// Shards that are shuffled together, and their share of the stream.
 #[derive(Clone, Debug)]
@@ -110,17 +105,13 @@ impl Sources {
             extents.push(first..files.len());
         }
 
-        let opened: Vec<Mutex<Option<_>>> = files.iter().map(|_| Mutex::default()).collect();
-        let threads = (files.len() / SHARDS_PER_THREAD).clamp(1, OPENING_THREADS);
-        blocking::for_each(threads, files.len(), |number| {
+        let opened = open_each(files.len(), |number| {
             let (path, mask, options, _) = &files[number];
             let shard = Shard::open(path, mask.as_deref(), options, &manifests)?;
             let range = split.range_in(&shard)?;
-            *lock(&opened[number]) = Some((shard, range));
-            Ok(())
+            Ok((shard, range))
         })?;
-        let (shards, ranges): (Vec<Shard>, Vec<Range<u64>>) =
-            opened.iter().filter_map(|slot| lock(slot).take()).unzip();
+        let (shards, ranges): (Vec<Shard>, Vec<Range<u64>>) = opened.into_iter().unzip();
 
         for extent in &extents {
             refuse_masks_among(&shards[extent.clone()])?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex};
 
 use super::threads::spawn;
 use crate::deadline::Deadline;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, try_with_capacity};
 use crate::fork::{Generation, lock};
 use crate::{interrupt, unwind};
 
@@ -56,6 +56,25 @@ pub fn for_each(
         bail!(Forked, "the call was under way when this process forked");
     }
     lock(&shared.state).failure.take().map_or(Ok(()), Err)
+}
+
+/// [`for_each`] that collects each step's result, in the order of the indices.
+pub fn map<T: Send>(
+    threads: usize,
+    count: usize,
+    step: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    const PURPOSE: &str = "the results of a loop";
+    let mut slots = try_with_capacity(count, PURPOSE)?;
+    slots.resize_with(count, Mutex::default);
+    for_each(threads, count, |index| {
+        let result = step(index)?;
+        *lock(&slots[index]) = Some(result);
+        Ok(())
+    })?;
+    let mut results = try_with_capacity(count, PURPOSE)?;
+    results.extend(slots.iter().filter_map(|slot| lock(slot).take()));
+    Ok(results)
 }
 
 /// When dropped, stops further threads from joining the loop and waits for those that have.

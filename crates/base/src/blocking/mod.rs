@@ -7,6 +7,6 @@ mod for_each;
 mod queue;
 mod threads;
 
-pub use for_each::for_each;
+pub use for_each::{for_each, map};
 pub use queue::JobQueue;
 pub use threads::{run, spawn};

@@ -38,16 +38,22 @@ pub fn is_in_memory(file: &File) -> bool {
     magic_number(file) == Some(TMPFS)
 }
 
+/// The `f_type` that `query` fills in. The field's width and sign differ between targets.
 #[cfg(target_os = "linux")]
-fn magic_number(file: &File) -> Option<u32> {
+pub(crate) fn file_system_type(
+    query: impl FnOnce(*mut libc::statfs) -> libc::c_int,
+) -> Option<u32> {
+    let mut info = std::mem::MaybeUninit::zeroed();
+    // SAFETY: all zeros is a valid `statfs`, and so is what the kernel writes over them.
+    (query(info.as_mut_ptr()) == 0).then(|| unsafe { info.assume_init() }.f_type as u32)
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn magic_number(file: &File) -> Option<u32> {
     use std::os::fd::AsRawFd;
 
-    let mut found = std::mem::MaybeUninit::<libc::statfs>::uninit();
-    // SAFETY: the descriptor is open, and `found` is read only after a success has filled it.
-    unsafe {
-        (libc::fstatfs(file.as_raw_fd(), found.as_mut_ptr()) == 0)
-            .then(|| found.assume_init_ref().f_type as u32)
-    }
+    // SAFETY: the descriptor is open, and `info` is a valid place for the result.
+    file_system_type(|info| unsafe { libc::fstatfs(file.as_raw_fd(), info) })
 }
 
 #[cfg(not(target_os = "linux"))]

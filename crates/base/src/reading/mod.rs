@@ -2,7 +2,7 @@
 
 mod atomic_memory;
 mod file;
-mod file_system;
+pub(crate) mod file_system;
 mod lease;
 mod mapping;
 mod memory;

@@ -128,17 +128,15 @@ fn write_parts(mut file: &File, parts: [&[u8]; 2], final_size: usize) -> io::Res
 fn reserve(file: &File, size: usize) -> io::Result<()> {
     use std::os::fd::AsRawFd;
 
+    use crate::reading::file_system::magic_number;
+
     const MIN_RESERVED_BYTES: usize = 256 << 10;
-    let descriptor = file.as_raw_fd();
-    // SAFETY: the descriptor is open, and `info` is a valid place for the result.
-    let query = |info| unsafe { libc::fstatfs(descriptor, info) };
-    if size < MIN_RESERVED_BYTES
-        || super::file_system_type(query) != Some(libc::EXT4_SUPER_MAGIC as u32)
-    {
+
+    if size < MIN_RESERVED_BYTES || magic_number(file) != Some(libc::EXT4_SUPER_MAGIC as u32) {
         return Ok(());
     }
     // SAFETY: the call takes no pointers.
-    if unsafe { libc::fallocate(descriptor, libc::FALLOC_FL_KEEP_SIZE, 0, size as _) } == 0 {
+    if unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, size as _) } == 0 {
         return Ok(());
     }
     let cause = io::Error::last_os_error();

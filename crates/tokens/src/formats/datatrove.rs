@@ -6,8 +6,8 @@ use std::path::Path;
 use bedplate_base::error::{Result, bail, error};
 
 use super::layout::{DocumentIndex, Format, IndexKind, Layout, check_described_size};
-use super::read::{open_sidecar, read_array, read_head};
 use crate::encoding::Encoding;
+use crate::sidecars::open_sidecar;
 
 /// Room for a tokenizer's name or path and a count.
 const METADATA_BYTES: usize = 16 << 10;
@@ -45,7 +45,7 @@ pub(super) fn layout(path: &Path, data_bytes: u64) -> Result<Option<Layout>> {
     // The token count that each sidecar gives.
     let mut counts = Vec::new();
     if let Some(file) = open_sidecar(path, ".ds", ".ds.metadata")? {
-        let metadata = Metadata::parse(&read_head(&file, METADATA_BYTES)?);
+        let metadata = Metadata::parse(&file.read_head(METADATA_BYTES)?);
         let metadata = metadata.map_err(|error| error.about_file(file.path()))?;
         width = metadata.width;
         counts.push((metadata.tokens, file.path().to_owned()));
@@ -61,7 +61,7 @@ pub(super) fn layout(path: &Path, data_bytes: u64) -> Result<Option<Layout>> {
             return Err(error.about_file(file.path()));
         }
         let last_end = match file.length().checked_sub(8) {
-            Some(last) => u64::from_le_bytes(read_array(&file, last)?),
+            Some(last) => u64::from_le_bytes(file.read_array(last)?),
             None => 0,
         };
         counts.push((last_end, file.path().to_owned()));

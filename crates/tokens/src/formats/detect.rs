@@ -7,9 +7,9 @@ use bedplate_npy as npy;
 use bedplate_storage::DataFile;
 
 use super::layout::{Format, FormatHint, Layout, Rules, whole_tokens};
-use super::read::{open_sidecar, read_head};
 use super::{Manifests, datatrove, foreign, indexed, items, llmc, nemo};
 use crate::encoding::Encoding;
+use crate::sidecars::open_sidecar;
 
 /// The layout of `file`. The caller adds the file's name to any error.
 pub fn detect(
@@ -40,7 +40,7 @@ fn recorded_layout(
     rules: Rules,
     manifests: &Manifests,
 ) -> Result<Option<Layout>> {
-    let head = read_head(file, llmc::HEADER_BYTES)?;
+    let head = file.read_head(llmc::HEADER_BYTES)?;
     let by_header = match head.starts_with(npy::Header::MAGIC) {
         true => Some(npy_layout(file)?),
         false => nemo::parse(&head, file.length())?.or(llmc::parse(&head, file.length(), rules)?),
@@ -95,10 +95,8 @@ fn sidecar_layout(file: &DataFile) -> Result<Option<Layout>> {
 
 fn npy_layout(file: &DataFile) -> Result<Layout> {
     let header = npy::Header::read(file, 0..file.length())?;
-    let encoding = header.descr.dtype().and_then(|dtype| {
-        let big_endian = header.descr.is_foreign_order() == cfg!(target_endian = "little");
-        Encoding::new(dtype, big_endian).ok()
-    });
+    let (dtype, big_endian) = (header.descr.dtype(), header.descr.is_big_endian());
+    let encoding = dtype.and_then(|dtype| Encoding::new(dtype, big_endian).ok());
     let Some(encoding) = encoding else {
         bail!(
             Unsupported,
@@ -106,7 +104,7 @@ fn npy_layout(file: &DataFile) -> Result<Layout> {
             excerpt(&header.descr)
         );
     };
-    if header.fortran_order && header.shape.iter().filter(|&&length| length > 1).count() > 1 {
+    if header.is_transposed() {
         bail!(
             Unsupported,
             "this array is in Fortran order, so its rows are not runs of tokens; save np.ascontiguousarray of it"

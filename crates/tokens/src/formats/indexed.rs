@@ -8,7 +8,6 @@ use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_storage::DataFile;
 
 use super::layout::{DocumentIndex, Format, IndexKind, Layout, check_described_size, whole_tokens};
-use super::read::{read_array, read_head};
 use crate::encoding::Encoding;
 
 pub(super) const MAGIC: &[u8] = b"MMIDIDX\0\0";
@@ -146,19 +145,19 @@ fn dtype(code: u8) -> Result<Dtype> {
 pub(super) fn layout(index: &DataFile, data_bytes: u64) -> Result<Layout> {
     let about_index = |error: Error| error.about_file(index.path());
     let header =
-        Header::parse(&read_head(index, MEGATRON_HEADER)?, index.length()).map_err(about_index)?;
+        Header::parse(&index.read_head(MEGATRON_HEADER)?, index.length()).map_err(about_index)?;
     let width = header.encoding.width() as u64;
     let described = match header.sequences.checked_sub(1) {
         None => 0,
         Some(last) => {
-            let length = i32::from_le_bytes(read_array(index, header.lengths_at() + 4 * last)?);
-            let offset = i64::from_le_bytes(read_array(index, header.offsets_at() + 8 * last)?);
+            let length = i32::from_le_bytes(index.read_array(header.lengths_at() + 4 * last)?);
+            let offset = i64::from_le_bytes(index.read_array(header.offsets_at() + 8 * last)?);
             i128::from(offset) + i128::from(length) * i128::from(width)
         }
     };
     check_described_size(described, data_bytes, index.path())?;
     if header.sequences > 0 {
-        let first = i64::from_le_bytes(read_array(index, header.offsets_at())?);
+        let first = i64::from_le_bytes(index.read_array(header.offsets_at())?);
         if first != 0 {
             let error = error!(
                 BadFormat,

@@ -8,7 +8,6 @@ mod items;
 mod layout;
 mod llmc;
 mod nemo;
-mod read;
 
 pub use detect::{check_not_text, detect};
 pub use indexed::megatron_header;

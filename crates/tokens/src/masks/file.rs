@@ -68,8 +68,13 @@ impl MaskFile {
         if let Some(own) = &found.layout {
             check_same_sequences(own, layout)?;
         }
-        let data = found.data_offset..found.data_offset + tokens * found.dtype.size() as u64;
-        let (file, sample) = SampledFile::new(&file, data)?;
+        Self::sampled(&file, &found, is_datatrove)
+    }
+
+    /// The mask that `found` describes, if a sample of its values passes [`Self::check`].
+    fn sampled(file: &DataFile, found: &Description, is_datatrove: bool) -> Result<Self> {
+        let data = found.data_offset..found.data_offset + found.values * found.dtype.size() as u64;
+        let (file, sample) = SampledFile::new(file, data)?;
         let mask = Self {
             file,
             data_offset: found.data_offset,
@@ -129,9 +134,7 @@ fn raw(file: &DataFile) -> Description {
 }
 
 fn describe(file: &DataFile) -> Result<Description> {
-    let mut head = vec![0; file.length().min(npy::Header::MAGIC.len() as u64) as usize];
-    file.read_exact_at(&mut head, 0)?;
-    if head == npy::Header::MAGIC {
+    if file.read_head(npy::Header::MAGIC.len())? == npy::Header::MAGIC {
         return describe_array(file);
     }
     if with_ending(file.path(), ".bin", ".idx").is_none_or(|it| it.symlink_metadata().is_err()) {
@@ -163,7 +166,7 @@ fn describe_array(file: &DataFile) -> Result<Description> {
             excerpt(&header.descr)
         );
     };
-    if header.fortran_order && header.shape.iter().filter(|&&length| length > 1).count() > 1 {
+    if header.is_transposed() {
         bail!(
             Unsupported,
             "this loss mask is in Fortran order; save np.ascontiguousarray of it"
@@ -171,7 +174,7 @@ fn describe_array(file: &DataFile) -> Result<Description> {
     }
     Ok(Description {
         dtype,
-        big_endian: header.descr.is_foreign_order() == cfg!(target_endian = "little"),
+        big_endian: header.descr.is_big_endian(),
         data_offset: header.data_offset,
         values: header.shape.iter().product(),
         array_width: header
@@ -250,16 +253,7 @@ fn check_same_sequences(mask: &Layout, shard: &Layout) -> Result<()> {
 pub(super) fn holds_mask(path: &Path) -> bool {
     let examine = || {
         let file = DataFile::open(path, IoMode::Auto)?;
-        let found = describe(&file)?;
-        let data = found.data_offset..found.data_offset + found.values * found.dtype.size() as u64;
-        let (file, sample) = SampledFile::new(&file, data)?;
-        let mask = MaskFile {
-            file,
-            data_offset: found.data_offset,
-            dtype: found.dtype,
-            one: stored_one(found.dtype, found.big_endian),
-        };
-        mask.check(&sample)
+        MaskFile::sampled(&file, &describe(&file)?, false)
     };
     examine().is_ok()
 }

@@ -53,18 +53,13 @@ impl PackedBatch<'_> {
                 return Ok(());
             }
             let (first, slots) = (packed.row(row)[0], row * length..(row + 1) * length);
-            match (self.sources.cut(first.shard), boundaries) {
+            match (self.sources.cut(first.shard), boundaries.marker()) {
                 (Cut::Planned(_), _) => {
                     let placed = packed.placed(row..row + 1, 0);
                     starts.extend(placed.map(|(piece, column)| column + piece.tokens));
                 }
-                (_, Boundaries::Index) => {
-                    reader.search_piece(&self.sources.shards, first, starts)?
-                }
-                (_, Boundaries::EndToken(end)) => documents::find_token(ids, slots, end, 1, starts),
-                (_, Boundaries::StartToken(start)) => {
-                    documents::find_token(ids, slots, start, 0, starts);
-                }
+                (_, None) => reader.search_piece(&self.sources.shards, first, starts)?,
+                (_, Some(marker)) => documents::find_marked(ids, slots, marker, starts),
             }
             Ok(())
         })

@@ -13,11 +13,10 @@ mod shared;
 mod tests;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bedplate_base::blocking;
 use bedplate_base::error::{Result, bail};
-use bedplate_base::fork::lock;
 use bedplate_base::memory::try_push;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -82,19 +81,10 @@ impl Cut {
             return Ok(Vec::new());
         }
         let boundaries = boundaries.unwrap_or(Boundaries::Index);
-        let cuts: Vec<_> = shards.iter().map(|_| Mutex::new(Self::Windows)).collect();
-        blocking::for_each(PLANNING_THREADS, shards.len(), |number| {
-            let cut = Self::new(
-                &shards[number],
-                part(number),
-                length,
-                packings[number],
-                boundaries,
-            )?;
-            *lock(&cuts[number]) = cut;
-            Ok(())
-        })?;
-        Ok(cuts.iter().map(|cut| lock(cut).clone()).collect())
+        blocking::map(PLANNING_THREADS, shards.len(), |number| {
+            let (shard, packing) = (&shards[number], packings[number]);
+            Self::new(shard, part(number), length, packing, boundaries)
+        })
     }
 
     /// Cuts `shard` for rows of `length`. No row has a token outside `part`.

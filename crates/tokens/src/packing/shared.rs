@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 
 use bedplate_base::error::{Error, Result};
 use bedplate_base::fork::ForkSafeMutex;
+use bedplate_base::reading::Stamp;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::plan::Plan;
@@ -29,8 +29,7 @@ pub(super) fn plan(
     for file in [&shard.data].into_iter().chain(index) {
         let path = file.record.path();
         let now = fs::metadata(path).map_err(|cause| Error::file("examine", path, cause))?;
-        let changed = (now.ctime(), now.ctime_nsec(), now.modified().ok());
-        described += &format!("{:?}", (now.dev(), now.ino(), changed, file.digest));
+        described += &format!("{:?}", (Stamp::from(now), file.digest));
     }
     let key = xxh3_128(described.as_bytes());
     if let Some(plan) = PLANS.with(|(plans, _)| plans.get(&key).and_then(Weak::upgrade)) {

@@ -40,7 +40,7 @@ mod system {
     use libc::inotify_event;
 
     use crate::kept::Kept;
-    use crate::writing::file_system_type;
+    use crate::reading::file_system::file_system_type;
     use crate::writing::watch::inotify::{Coverage, Event, FolderId};
 
     const EVENTS: u32 = libc::IN_CREATE

@@ -2,7 +2,6 @@
 
 use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_base::json::{self, Capped, Text};
-use bedplate_base::memory::try_repeat;
 use bedplate_storage::DataFile;
 use serde::Deserialize;
 
@@ -11,7 +10,6 @@ use super::item::ArrayHeader;
 use super::table::Table;
 use super::type_codes::MDS_DTYPES;
 use crate::formats::Format;
-use crate::formats::read::read_array;
 
 /// How the name of a compressed shard ends.
 pub(super) const CODECS: [&str; 5] = ["br", "bz2", "gz", "snappy", "zstd"];
@@ -100,12 +98,11 @@ pub(super) fn embedded_schema(file: &DataFile, table: Table) -> Result<Option<Sc
     let length = table.first - table.end();
     if !(DESCRIPTION_START.len() as u64..=MAX_DESCRIPTION_BYTES).contains(&length)
         || table.first > file.length()
-        || read_array(file, table.end())? != *DESCRIPTION_START
+        || file.read_array(table.end())? != *DESCRIPTION_START
     {
         return Ok(None);
     }
-    let mut text = try_repeat(0, length as usize, "the columns of a shard")?;
-    file.read_exact_at(&mut text, table.end())?;
+    let text = file.read_vec(table.end(), length as usize)?;
     let description: Description<'_> = json::parse(&text, "the MDS columns are malformed")?;
     description.schema().map(Some)
 }

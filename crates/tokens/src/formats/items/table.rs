@@ -6,7 +6,6 @@ use bedplate_base::interrupt;
 use bedplate_storage::DataFile;
 
 use super::item::{Item, ItemFormat, ReadAt, little_endian};
-use crate::formats::read::read_array;
 
 const BLOCK_BYTES: u64 = 8 << 10;
 
@@ -61,7 +60,7 @@ impl Table {
         if self.first > file.length() {
             return Ok(self.first);
         }
-        Ok(u32::from_le_bytes(read_array(file, self.end() - 4)?).into())
+        Ok(u32::from_le_bytes(file.read_array(self.end() - 4)?).into())
     }
 
     /// The type that the first item records.
