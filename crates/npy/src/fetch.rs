@@ -1,17 +1,20 @@
 //! Reading rows as they are stored: choosing a strategy, and handing spans to the storage engine.
 
 use bedplate_base::cpu::PAGE;
-use bedplate_base::error::{Result, try_with_capacity};
+use bedplate_base::error::{Result, try_filled, try_with_capacity};
 use bedplate_base::interrupt::{self, PIECE_ITEMS};
 use bedplate_storage::{Access, Backend, Cancellation, Span, Strategy};
 
 use crate::copy::{copying_threads, touch_huge_pages};
+use crate::counts;
 use crate::source::{RowSource, Shard, row_of};
 
 /// Strided slices and Fortran order expand into many ids or spans. This many are handled at once.
 pub(crate) const CHUNK: usize = 1 << 15;
 /// Bytes that each thread copies between pauses, counting each row as at least a cache line.
 pub(crate) const PAUSE_BYTES: usize = 32 << 20;
+/// Rows that cannot go straight to the output are read this many stored bytes at a time.
+pub(crate) const SCRATCH_BYTES: usize = 8 << 20;
 /// Spans to prefetch before each copy from a cold mapping.
 const PREFETCH_SPANS: usize = 1024;
 /// A larger output has its pages made ready before rows are read into it.
@@ -55,6 +58,9 @@ impl Fetcher<'_, '_> {
                 touch_huge_pages(piece, threads);
             }
         }
+        if source.has_counts {
+            return self.counted_rows(strategy, ids, out);
+        }
         self.pause()?;
         let mut spans = try_with_capacity(ids.len(), "the list of rows to read")?;
         extend(&mut spans, ids.len(), |position| {
@@ -67,6 +73,39 @@ impl Fetcher<'_, '_> {
             }
         })?;
         self.fetch(strategy, spans, out)
+    }
+
+    /// [`Fetcher::rows`] that reads each row together with its count, and checks that.
+    fn counted_rows(&mut self, strategy: Strategy, ids: &[i64], out: &mut [u8]) -> Result<()> {
+        let (source, row_bytes) = (self.source, self.source.row_bytes);
+        let record_bytes = counts::BYTES + row_bytes;
+        let at_once = (SCRATCH_BYTES / record_bytes).clamp(1, CHUNK.min(ids.len()));
+        let mut records = try_filled(0, at_once * record_bytes, "rows and their counts")?;
+        for (ids, out) in ids.chunks(at_once).zip(out.chunks_mut(at_once * row_bytes)) {
+            self.pause()?;
+            let records = &mut records[..ids.len() * record_bytes];
+            self.fetch(strategy, counts::spans(source, ids, row_bytes)?, records)?;
+            counts::check_records(source, ids, records)?;
+            for (row, record) in out.chunks_mut(row_bytes).zip(records.chunks(record_bytes)) {
+                row.copy_from_slice(&record[counts::BYTES..]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the counts of the rows `ids`, for a call that reads only parts of them.
+    pub fn check_counts(&mut self, ids: &[i64]) -> Result<()> {
+        let source = self.source;
+        for ids in ids.chunks(CHUNK) {
+            self.pause()?;
+            let spans = counts::spans(source, ids, 0)?;
+            let place_of = |index: usize| (spans[index].file, spans[index].offset);
+            let strategy = self.strategy(spans.len(), place_of)?;
+            let mut records = try_filled(0, ids.len() * counts::BYTES, "the rows' counts")?;
+            self.fetch(strategy, spans, &mut records)?;
+            counts::check_records(source, ids, &records)?;
+        }
+        Ok(())
     }
 
     /// Consecutive rows from `first` on, which are not transposed and have no gaps between them.

@@ -8,7 +8,8 @@ use bedplate_storage::{IoStats, Strategy};
 
 use crate::convert::Conversion;
 use crate::copy::{MappedRows, copying_threads};
-use crate::fetch::{CHUNK, Fetcher, PAUSE_BYTES};
+use crate::counts;
+use crate::fetch::{CHUNK, Fetcher, PAUSE_BYTES, SCRATCH_BYTES};
 use crate::parts::{self, Parts};
 use crate::source::row_of;
 
@@ -19,8 +20,6 @@ const MAX_TIMED_ROW_BYTES: usize = 1 << 20;
 /// A cached slice within both limits is copied as ids are, in less time than sampling it takes.
 const MAX_SHORT_SLICE_ROWS: usize = 64;
 const MAX_SHORT_SLICE_BYTES: usize = 40 << 10;
-/// Rows that must be read are converted this many stored bytes at a time.
-const SCRATCH_BYTES: usize = 8 << 20;
 
 /// One gather. Every `out` is exactly as long as its rows, and not empty.
 pub(crate) struct Gather<'a, 'set> {
@@ -47,6 +46,7 @@ impl Gather<'_, '_> {
             return self.sampled_rows(ids, out);
         };
         let copied = slowed_at.unwrap_or(ids.len());
+        counts::check_mapped(source, &ids[..copied], self.fetcher.access)?;
         source
             .counters
             .record(IoStats::mapped(copied * source.row_bytes));
@@ -209,6 +209,7 @@ impl Gather<'_, '_> {
             if self.with_mapped(ids, copy)?.is_none() {
                 break;
             }
+            counts::check_mapped(source, ids, self.fetcher.access)?;
             let bytes = ids.len() * source.row_bytes;
             source.counters.record(IoStats::mapped(bytes));
             copied += ids.len();

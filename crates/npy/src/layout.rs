@@ -19,7 +19,7 @@ pub struct Layout {
     pub fortran_order: bool,
     /// Bytes from the start of the file.
     pub data_offset: u64,
-    /// Bytes between the end of one row and the start of the next.
+    /// Bytes between the end of one row and the start of the next, which hold that row's length.
     pub row_gap: u64,
 }
 

@@ -37,6 +37,7 @@
 //! | `gather`, `copy`, `fetch` | Choosing between copying cached rows and reading, and doing each |
 //! | `parts`, `convert` | Reading part of each row, and changing the type of the elements |
 //! | `vectors`, `foreign` | `.fbin`, `.fvecs` and their kin, and naming the formats that are refused |
+//! | `counts` | Checking the length before each row of a `.fvecs` that is read |
 //! | `table`, `writer` | An array that is written or grows, and scattering rows |
 //! | `append`, `growable_header` | Making a `.npy` file and adding rows to it |
 
@@ -45,6 +46,7 @@ mod array;
 pub mod checkpoint;
 mod convert;
 mod copy;
+mod counts;
 mod descr;
 mod directory;
 mod element;

@@ -14,7 +14,7 @@ use crate::foreign::Foreign;
 use crate::layout::Layout;
 use crate::options::Options;
 use crate::source::RowSource;
-use crate::{checkpoint, listing, locate, paths};
+use crate::{checkpoint, counts, listing, locate, paths};
 
 /// Opens the table that `given` names, and leaves `options` as they apply to each of its files.
 pub(crate) fn open(given: &[&Path], options: &mut Options) -> Result<RowSource> {
@@ -39,7 +39,9 @@ fn add_cache(source: &mut RowSource, options: &Options) -> Result<()> {
             "cache_bytes needs rows that lie together, but the array is in Fortran order; save a C-ordered copy"
         );
     }
-    let (rows, row_bytes) = (source.rows(), source.row_bytes);
+    // A row is read, and so cached, together with its count.
+    let row_bytes = source.row_bytes + if source.has_counts { counts::BYTES } else { 0 };
+    let rows = source.rows();
     match row_bytes {
         0 => Ok(()),
         _ => source

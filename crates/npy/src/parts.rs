@@ -18,6 +18,9 @@ pub(crate) struct Parts<'a> {
 /// Fills `out` with the stored bytes of `parts`, which are checked and not empty.
 pub(crate) fn read(fetcher: &mut Fetcher<'_, '_>, parts: Parts<'_>, out: &mut [u8]) -> Result<()> {
     let source = fetcher.source;
+    if source.has_counts {
+        fetcher.check_counts(parts.ids)?;
+    }
     let size = source.element_bytes();
     // The elements of one span. An interrupted call must wait for the reads that it has started.
     let step = match source.is_transposed {

@@ -28,6 +28,8 @@ pub(crate) struct RowSource {
     pub is_transposed: bool,
     /// Whether each file's rows follow one another with nothing between them.
     pub is_contiguous: bool,
+    /// Whether any shard's rows start with their lengths, as in a `.fvecs`.
+    pub has_counts: bool,
     pub counters: Counters,
     /// The row after each shard's last.
     ends: Vec<u64>,
@@ -76,9 +78,11 @@ impl RowSource {
             shard.min(ends.len() - 1) as u32
         }));
         let is_transposed = shards.iter().any(|shard| shard.layout.is_transposed());
+        let has_counts = shards.iter().any(|shard| shard.layout.row_gap > 0);
         Ok(Self {
             is_transposed,
-            is_contiguous: !is_transposed && shards.iter().all(|shard| shard.layout.row_gap == 0),
+            has_counts,
+            is_contiguous: !is_transposed && !has_counts,
             counters: Counters::default(),
             files,
             shards,

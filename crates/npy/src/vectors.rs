@@ -9,11 +9,12 @@ use bedplate_base::dtype::Dtype;
 use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_storage::DataFile;
 
+use crate::counts;
 use crate::layout::Layout;
 use crate::members::{Member, MemberSearch};
 
 const BIN_HEADER_BYTES: u64 = 8;
-const COUNT_BYTES: u64 = 4;
+const COUNT_BYTES: u64 = counts::BYTES as u64;
 /// Every row's count is checked this far into a file. After that, [`SAMPLED_ROWS`] of them are.
 const SCANNED_BYTES: u64 = 1 << 20;
 const SAMPLED_ROWS: u64 = 64;
@@ -170,15 +171,11 @@ impl Vectors {
     }
 
     /// The format lets each row have its own length. One that differs moves all those after it, so
-    /// a sample finds it unless another soon makes up the difference.
+    /// a sample finds it unless another soon makes up the difference. A gather checks the rest.
     fn check_counts(&self, file: &DataFile, columns: u64, stride: u64, rows: u64) -> Result<()> {
-        let check = |row: u64, count: u64| {
-            match count == columns {
+        let check = |row: u64, count: u64| match count == columns {
             true => Ok(()),
-            false => Err(self.not_as_named(&format!(
-                "its rows must have one length, but the first has {columns} values, and where row {row} should start the count is {count}"
-            ))),
-        }
+            false => Err(self.not_as_named(&counts::mismatch(columns, row, count))),
         };
         let scanned = rows.min(SCANNED_BYTES / stride);
         let start = file.read_vec(0, (scanned * stride) as usize)?;

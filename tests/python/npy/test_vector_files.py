@@ -8,6 +8,7 @@ import lzma
 import pickle
 import struct
 import tarfile
+import time
 import zipfile
 
 import numpy as np
@@ -109,6 +110,35 @@ def ragged(count, short_row):
 def test_a_file_of_the_wrong_size_is_refused(tmp_path, name, contents, message):
     with pytest.raises(ValueError, match=message):
         NpyArray(written(tmp_path, name, contents))
+
+
+@pytest.mark.parametrize("io", MODES)
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_an_odd_row_that_opening_does_not_see_fails_when_it_is_read(tmp_path, io, is_sharded):
+    rows = numbered(1000, 1024)
+    odd = [*rows[:900], rows[900, :-1], np.append(rows[901], rows[901, :1]), *rows[902:]]
+    paths = [written(tmp_path, "a.ivecs", as_vecs(odd))]
+    if is_sharded:
+        np.save(tmp_path / "b.npy", rows)
+        paths.append(tmp_path / "b.npy")
+    array = NpyArray(paths, io=io)
+    good = np.setdiff1d(np.arange(len(array)), [900, 901])
+    # Twice, since a small batch is copied in another way once the file is known to be cached.
+    for _ in range(2):
+        for key in (900, [0, 901], slice(None), slice(890, 910), (slice(None), slice(2))):
+            with pytest.raises(ValueError, match=r"a\.ivecs: .* where row 90[01] should start"):
+                array[key]
+        assert_same(array[good], rows[good % 1000])
+        assert_same(array[good, :2], rows[good % 1000, :2])
+
+
+def test_the_cache_of_rows_holds_rows_that_have_counts(tmp_path):
+    rows = numbered(50, 3)
+    array = NpyArray(written(tmp_path, "a.ivecs", as_vecs(rows)), cache_bytes=1 << 20)
+    deadline = time.monotonic() + 10
+    while not array.stats()["cache_hits"]:
+        assert_same(array[np.arange(50)], rows)
+        assert time.monotonic() < deadline
 
 
 def test_a_signature_or_a_description_comes_before_the_name(tmp_path):
