@@ -14,6 +14,10 @@ from bedplate.torch import _hosts as hosts
 from bedplate.torch._placement import is_distributed, placement
 from bedplate.torch._tensors import TensorReader
 
+# PyTorch 2.3 imports a module at a process's first assignment to a tensor, and deadlocks if two
+# threads make that at once, as two that start a pass would.
+torch.zeros(1, device="cpu")[0] = 0
+
 
 class _Shared:
     """An integer attribute in shared memory, which persistent workers see at their next pass."""
@@ -320,7 +324,7 @@ class _Pass(Iterator[Any]):
 
     def __next__(self) -> Any:
         dataset, cursor = self._dataset, self._cursor
-        position = following = None
+        position: int | None = None
         try:
             with dataset._stream_lock.held():
                 while True:

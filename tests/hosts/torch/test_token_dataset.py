@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from isolation import REPOSITORY, run_script
+from isolation import REPOSITORY, run_python, run_script
 from tokens_files import starts, take, write_counting_shards
 from torch.utils.data import DataLoader
 
@@ -106,6 +106,20 @@ def test_threads_may_iterate_and_take_the_length_at_once(tmp_path):
             assert len(dataset) == 1000
     expected = one_pass(TokenStream(shards, 1, 8, epochs=1))
     assert [finished.result() for finished in passes] == [expected] * 2
+
+
+def test_threads_may_start_the_first_passes_of_a_process_at_once(shards):
+    script = """
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        from threading import Barrier
+        from bedplate.torch import TokenDataset
+
+        dataset, barrier = TokenDataset(sys.argv[1:], 4, 8), Barrier(4)
+        with ThreadPoolExecutor(4) as threads:
+            print(len(list(threads.map(lambda _: (barrier.wait(), iter(dataset)), range(4)))))
+    """
+    assert run_python(script, *shards) == "4\n"
 
 
 def test_threads_that_share_an_iterator_get_each_batch_once(tmp_path):
