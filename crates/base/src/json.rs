@@ -40,6 +40,12 @@ pub enum Entries<'a> {
     Under(&'a str),
 }
 
+/// The JSON in a text file, which an editor on Windows may have begun with a byte order mark.
+pub fn in_file(contents: &[u8]) -> &[u8] {
+    let mark = "\u{feff}".as_bytes();
+    contents.strip_prefix(mark).unwrap_or(contents)
+}
+
 /// Parses all of `json`. `malformed` starts the message if that fails.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], malformed: &str) -> Result<T> {
     ensure_room(working_bytes(json, None), PURPOSE)?;

@@ -65,6 +65,7 @@ fn read(index: &DataFile) -> Result<Vec<u8>> {
 pub fn for_each_tensor(json: &[u8], mut visit: impl FnMut(&str, &str) -> Result<()>) -> Result<()> {
     let malformed = "it is not the index of a safetensors checkpoint";
     let entries = Entries::Under("weight_map");
+    let json = json::in_file(json);
     json::for_each_entry(json, entries, malformed, |name, Text(file)| {
         let mut parts = Path::new(&*file).components();
         let is_below = parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir));

@@ -102,7 +102,7 @@ impl State {
     pub fn parse(json: &[u8]) -> Result<Self> {
         check_size(json)?;
         forget_allowance();
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let json = json::in_file(json);
         let malformed = "this is not a token stream's state";
         // The version comes first: a later one may have other fields.
         let Header {

@@ -192,6 +192,14 @@ def test_a_bad_index_is_refused(tmp_path, file, message):
         NpyArray(save_checkpoint(tmp_path, {"a": file}), "a")
 
 
+def test_an_index_that_was_edited_on_windows_is_read(tmp_path):
+    save_file({"a": np.full((3, 2), 7, "f2")}, tmp_path / "1.safetensors")
+    index = save_checkpoint(tmp_path, {"a": "1.safetensors"})
+    index.write_text(index.read_text() + "\n", encoding="utf-8-sig", newline="\r\n")
+    assert members(index) == ["a"]
+    assert NpyArray(index, "a")[2].tolist() == [7, 7]
+
+
 def test_a_file_of_one_array_has_no_members(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros(3))
     with pytest.raises(ValueError, match="has no members: its format is npy"):

@@ -10,7 +10,6 @@ use super::limits::{
     MAX_ARGUMENTS, MAX_SIDECAR_BYTES, TableSize, check_function_count, check_list_length,
 };
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MALFORMED: &str = "not a function table as TVM writes it";
 
 type List<T> = Capped<T, MAX_ARGUMENTS>;
@@ -59,7 +58,7 @@ impl Function {
                 json.len()
             );
         }
-        let json = json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(json);
+        let json = json::in_file(json);
         let (mut functions, mut size) = (Vec::new(), TableSize::default());
         let table = Entries::Under("func_info");
         json::for_each_entry(json, table, MALFORMED, |name, entry: EntryRead<'_>| {

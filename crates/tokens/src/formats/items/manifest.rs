@@ -112,7 +112,7 @@ impl Manifest {
             );
         }
         let contents = Contents::of(file)?;
-        let text = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&contents);
+        let text = json::in_file(&contents);
         let has = |key: &&str| memchr::memmem::find(text, key.as_bytes()).is_some();
         if !SIGNATURES.iter().any(has) {
             return Ok(None);
