@@ -8,6 +8,8 @@ use super::element::Element;
 use crate::encoding::Encoding;
 
 const VECTOR_BYTES: usize = 32;
+/// How far ahead of the stores their cache lines are fetched.
+const OUTPUT_AHEAD_BYTES: usize = 1024;
 
 /// As [`super::widen`]; `None` where this processor, encoding or length needs the scalar fallback.
 #[inline]
@@ -88,6 +90,8 @@ unsafe fn copy<const WIDTH: usize, Id: Element, Target: Element>(
     let mut first = first_aligned;
     while first < last_line {
         fetch(first + line_tokens);
+        prefetch_output(ids.wrapping_add(first), line_tokens);
+        prefetch_output(targets.wrapping_add(first), line_tokens);
         copy_line(first);
         first += line_tokens;
     }
@@ -100,6 +104,14 @@ unsafe fn copy<const WIDTH: usize, Id: Element, Target: Element>(
     } else {
         let lanes: [u32; 8] = bytemuck::cast(maxima);
         lanes.into_iter().fold(0, u32::max)
+    }
+}
+
+/// A large batch has left the caches since it was last filled, and a store waits for its line.
+#[inline(always)]
+fn prefetch_output<Out>(out: *const Out, count: usize) {
+    for offset in (0..count * size_of::<Out>()).step_by(CACHE_LINE) {
+        prefetch(out.cast::<u8>().wrapping_add(OUTPUT_AHEAD_BYTES + offset));
     }
 }
 
