@@ -20,7 +20,7 @@ const HUGE_PAGE: usize = 2 << 20;
 /// output at once would each clear one.
 const BLOCK_BYTES: usize = 2 * HUGE_PAGE;
 const MIN_BLOCKS_PER_THREAD: usize = 4;
-/// The most rows and bytes that are prefetched together, and copied between readings of the clock.
+/// The most rows and bytes that are found together, and copied between readings of the clock.
 const GROUP_ROWS: usize = 32;
 const GROUP_BYTES: usize = 128 << 10;
 /// Longer than that many cache misses take, and shorter than a few reads from a disk.
@@ -168,27 +168,30 @@ fn fill<'a>(
     // One nanosecond a byte is longer than memory needs.
     let time_limit = TIME_LIMIT + Duration::from_nanos(group_bytes.min(out.len()) as u64);
     let mut upcoming = ids.chunks(group_rows);
-    // Random rows miss the cache and the TLB. Those waits overlap best if a whole group's
-    // prefetches are issued with nothing between them, one group before it is copied.
-    let mut prefetch_next = |rows: &mut [&'a [u8]; GROUP_ROWS]| {
+    // A whole group is found at once, since a search among files would hold up the copies.
+    let mut find_next = |rows: &mut [&'a [u8]; GROUP_ROWS]| {
         let ids = upcoming.next().unwrap_or_default();
         for (row, &id) in rows.iter_mut().zip(ids) {
             *row = find(id);
         }
-        // Only the first line: the rest would queue behind the same page walk.
-        for row in &rows[..ids.len()] {
-            prefetch(row.as_ptr());
-        }
+        ids.len()
     };
     let mut groups = [[&[][..]; GROUP_ROWS]; 2];
     let [mut current, mut next] = groups.each_mut();
-    prefetch_next(next);
+    let found = find_next(next);
+    next[..found].iter().for_each(|row| prefetch(row.as_ptr()));
     let mut index = 0;
     for (ids, group) in ids.chunks(group_rows).zip(out.chunks_mut(group_bytes)) {
         std::mem::swap(&mut current, &mut next);
-        prefetch_next(next);
+        let found = find_next(next);
+        let mut ahead = next[..found].iter();
         let targets = group.chunks_exact_mut(row_bytes);
         for ((&id, row), target) in ids.iter().zip(&*current).zip(targets) {
+            // Random rows miss the TLB. One prefetch for each copy lets page walks overlap copying,
+            // where a burst would stall. Only the first line: the rest would wait for the same walk.
+            if let Some(ahead) = ahead.next() {
+                prefetch(ahead.as_ptr());
+            }
             put(id, row, target);
         }
         index += ids.len();
