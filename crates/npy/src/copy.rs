@@ -23,7 +23,9 @@ const MIN_BLOCKS_PER_THREAD: usize = 4;
 /// The most rows and bytes that are found together, and copied between readings of the clock.
 const GROUP_ROWS: usize = 32;
 const GROUP_BYTES: usize = 128 << 10;
-/// Longer than that many cache misses take, and shorter than a few reads from a disk.
+/// Rows between the prefetch of one and its copy.
+const PREFETCH_DISTANCE: usize = 8;
+/// Longer than a group's cache misses take, and shorter than a few reads from a disk.
 const TIME_LIMIT: Duration = Duration::from_micros(40);
 
 /// Rows in memory, which are neither empty nor transposed.
@@ -179,12 +181,18 @@ fn fill<'a>(
     let mut groups = [[&[][..]; GROUP_ROWS]; 2];
     let [mut current, mut next] = groups.each_mut();
     let found = find_next(next);
-    next[..found].iter().for_each(|row| prefetch(row.as_ptr()));
+    let distance = PREFETCH_DISTANCE.min(found);
+    for row in &next[..distance] {
+        prefetch(row.as_ptr());
+    }
     let mut index = 0;
     for (ids, group) in ids.chunks(group_rows).zip(out.chunks_mut(group_bytes)) {
         std::mem::swap(&mut current, &mut next);
         let found = find_next(next);
-        let mut ahead = next[..found].iter();
+        let mut ahead = current[..ids.len()]
+            .iter()
+            .chain(&next[..found])
+            .skip(distance);
         let targets = group.chunks_exact_mut(row_bytes);
         for ((&id, row), target) in ids.iter().zip(&*current).zip(targets) {
             // Random rows miss the TLB. One prefetch for each copy lets page walks overlap copying,
