@@ -75,6 +75,8 @@ impl<'a> Literal<'a> {
         if u32::try_from(source.len()).is_err() {
             bail!(LimitExceeded, "the header is longer than 4 GiB");
         }
+        // Most of a header may be padding, and each append parses the header.
+        let source = source.trim_ascii_end();
         // Each value but the first follows one of these, and takes at least two characters.
         let separators = source.bytes().filter(|byte| b",:([{".contains(byte));
         let max_values = 1 + separators.count().min(source.len() / 2);
