@@ -15,6 +15,8 @@ use crate::metal::{self, Device, FrontEnd, language::Source};
 /// Enough for thousands of TVM's kernels. Those after it are listed and not checked.
 const MAX_CHECKING_TIME: Duration = Duration::from_secs(3);
 const NO_SIDECAR: &str = "no .tvm_meta.json sidecar is beside it, so it has no function table";
+const READ_WITHOUT_CLANG: &str =
+    "try `bedplate check`, which uses clang; without clang it cannot be read as Metal source";
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -177,7 +179,7 @@ fn source(input: &mut Input) -> Result<Module> {
     let whole = Source::new(code)?;
     let names = whole
         .kernel_names()
-        .map_err(|error| error.about("read as Metal source"))?;
+        .map_err(|error| error.about(READ_WITHOUT_CLANG))?;
     let functions = try_collect(names.map(entry), PURPOSE)?;
     // A container finds each kernel's part of a text that TVM has joined.
     let parts = Container::new(code, Format::Metal, functions, b"")?;

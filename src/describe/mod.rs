@@ -21,7 +21,7 @@ use bedplate_base::dtype::Dtype;
 use bedplate_base::error::{Error, Result, bail};
 use bedplate_base::{json, memory};
 use bedplate_storage::{DataFile, IoMode};
-use bedplate_tokens::{MANIFEST_NAME, data_file, refuse_url};
+use bedplate_tokens::{MANIFEST_NAME, TOKENIZE_RECORD, data_file, refuse_url};
 use serde::Serialize;
 
 use input::Input;
@@ -61,7 +61,7 @@ enum Details {
 
 impl Description {
     /// Describes `path`. A token file's sidecar, or a Megatron prefix, stands for its data file,
-    /// and a folder for its `index.json`.
+    /// and a folder for its `index.json` or `tokenize.json`.
     pub fn of(path: &Path, options: Options) -> Result<Self> {
         let may_be_tokens = match (options.kind, options.token_dtype) {
             (None | Some(Kind::Tokens), _) => true,
@@ -74,11 +74,10 @@ impl Description {
         };
         memory::forget_allowance();
         refuse_url(path)?;
-        let manifest = path.join(MANIFEST_NAME);
-        let data = if may_be_tokens && manifest.is_file() {
-            manifest
-        } else if may_be_tokens {
-            data_file(path)
+        let data = if may_be_tokens {
+            let manifests = [MANIFEST_NAME, TOKENIZE_RECORD].map(|name| path.join(name));
+            let manifest = manifests.into_iter().find(|file| file.is_file());
+            manifest.unwrap_or_else(|| data_file(path))
         } else {
             path.to_owned()
         };

@@ -37,7 +37,7 @@ pub(super) fn shard(input: &mut Input, dtype: Option<Dtype>, force_raw: bool) ->
     Ok(fields(summary))
 }
 
-/// All the shards of a litdata or MDS dataset, if the input is its `index.json`.
+/// All the shards of a dataset, if the input is its `index.json` or `tokenize.json`.
 pub(super) fn dataset(input: &mut Input, dtype: Option<Dtype>) -> Result<Option<Tokens>> {
     let hint = FormatHint {
         dtype,

@@ -15,7 +15,7 @@ const DATA_ENDINGS: [&str; 3] = [".bin", ".ds", ".npy"];
 /// Sidecars that show a data file to be missing, and that file's ending.
 const INDEX_ENDINGS: [(&str, &str); 2] = [(".idx", ".bin"), (".ds.index", ".ds")];
 /// What `bedplate tokenize` writes before its first shard.
-pub(super) const TOKENIZE_RECORD: &str = "tokenize.json";
+pub const TOKENIZE_RECORD: &str = "tokenize.json";
 const HELD_OUT_WORDS: [&str; 5] = ["val", "valid", "validation", "eval", "test"];
 
 /// The shards that the folder's `index.json` lists, or else the data files directly in it, sorted

@@ -79,6 +79,7 @@ mod writer;
 pub use buffers::{Buffers, Elements, Shape};
 pub use documents::{Boundaries, Documents};
 pub use encoding::Encoding;
+pub use folder::TOKENIZE_RECORD;
 pub use formats::{Format, FormatHint, MANIFEST_NAME};
 pub use loader::{LoaderOptions, TokenLoader};
 pub use packing::Packing;

@@ -1,6 +1,6 @@
 //! Summarising a token file for `bedplate inspect`. Only what opening reads is read.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bedplate_base::dtype::Dtype;
 use bedplate_base::error::{Error, Result, bail};
@@ -8,6 +8,7 @@ use bedplate_base::interrupt;
 use bedplate_storage::{DataFile, IoMode};
 
 use crate::encoding::Encoding;
+use crate::folder::{self, TOKENIZE_RECORD};
 use crate::formats::{self, Format, FormatHint, IndexKind, Manifests, Rules};
 
 const FIRST_TOKENS: u64 = 8;
@@ -36,11 +37,17 @@ pub fn summarise(file: &DataFile, hint: FormatHint) -> Result<Option<Summary>> {
     summarise_with(file, hint, &Manifests::default())
 }
 
-/// Summarises the shards that an `index.json` lists as one, and counts them. `None` if `file` is
-/// not the index of a litdata or MDS dataset.
+/// Summarises a dataset's shards as one, and counts them. `None` unless `file` is the index of a
+/// litdata or MDS dataset, or the record of `bedplate tokenize`.
 pub fn summarise_dataset(file: &DataFile, hint: FormatHint) -> Result<Option<(Summary, usize)>> {
     let manifests = Manifests::default();
-    let shards = manifests.shards(file.path())?.unwrap_or_default();
+    let shards = match file.path().ends_with(TOKENIZE_RECORD) {
+        true => {
+            let parent = file.path().parent().filter(|it| *it != Path::new(""));
+            folder::shards(parent.unwrap_or(Path::new(".")), &manifests)?
+        }
+        false => manifests.shards(file.path())?.unwrap_or_default(),
+    };
     let mut total: Option<Summary> = None;
     let mut documents = 0;
     for path in &shards {

@@ -27,6 +27,7 @@ from metal_samples import (
 from bedplate import NpyArray, TokenStream, save_with_output
 from bedplate._command import FORMATS, main
 from bedplate.metal import Module
+from bedplate.tokens import ShardWriter
 
 TWO = "two_kernels_workspace"
 TOKENS = list(range(100, 120))
@@ -363,6 +364,20 @@ def test_source_that_the_front_end_refuses_says_where(tmp_path):
     assert "line 6" in described(path)["kernels"][0]["refused"]
     path.write_text(ADD_SOURCE[:-3])
     assert "read as Metal source: line" in refusal(path)
+    path.write_text(f"#ifdef FAST\n#endif\n{ADD_SOURCE}")
+    assert "try `bedplate check`" in refusal(path)
+
+
+def test_a_folder_from_tokenize_gives_the_totals_of_its_shards(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tokenize.json").write_text("{}")
+    for number in range(2):
+        assert "has not finished this folder" in refusal(tmp_path)
+        with ShardWriter(f"shard-{number}-of-2", 1000) as writer:
+            for document in DOCUMENTS[number:]:
+                writer.write(document)
+    for path in (tmp_path, ".", "tokenize.json"):
+        assert picked(described(path), "layout", "tokens", "documents") == ("Megatron", 35, 5)
 
 
 @pytest.mark.full
