@@ -17,6 +17,7 @@ from isolation import REPOSITORY, run_python
 import bedplate
 
 COMMIT = "15f77525650c03818d8e95212f12fcae7adb9179"
+OLD, NEW = "its package", "new package"
 
 
 def check_out(folder):
@@ -62,6 +63,14 @@ def failures_of(source, paths, folder, package=None):
         for fault in [*case.findall("failure"), *case.findall("error")]:
             failures[name] = f"{name}\n{fault.text}"
     return failures, ran
+
+
+def check_its_tests(paths, package, folder, expected):
+    """Its tests in `paths` pass on `package`, `OLD` or `NEW`, but for the differences expected."""
+    (folder / "source").mkdir()
+    source = check_out(folder / "source")
+    old = package_on_this_library(source, folder) if package == OLD else None
+    assert_differences(*failures_of(source, paths, folder, old), expected)
 
 
 def assert_differences(failures, ran, expected):

@@ -7,10 +7,9 @@ import re
 from typing import NamedTuple
 
 import pytest
-from earlier_release import assert_differences, check_out, failures_of, package_on_this_library
+from earlier_release import NEW, OLD, assert_differences, check_its_tests, check_out
 from isolation import REPOSITORY
 
-OLD, NEW = "its package", "new package"
 FOLDERS = ("command", "library", "metal", "npy", "save", "threads", "tokens")
 QUICK = (
     "metal/test_containers.py",
@@ -149,11 +148,6 @@ def expected_for(package):
     return {name: pattern for each in differences for name, pattern in each.tests.items()}
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    return check_out(tmp_path_factory.mktemp("source"))
-
-
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("package", [OLD, NEW])
 @pytest.mark.parametrize(
@@ -163,14 +157,13 @@ def source(tmp_path_factory):
         *(pytest.param([folder], id=folder, marks=pytest.mark.full) for folder in FOLDERS),
     ],
 )
-def test_its_tests_pass_but_for_the_listed_differences(source, paths, package, tmp_path):
-    old = package_on_this_library(source, tmp_path) if package == OLD else None
-    failures, ran = failures_of(source, [f"tests/python/{each}" for each in paths], tmp_path, old)
-    assert_differences(failures, ran, expected_for(package))
+def test_its_tests_pass_but_for_the_listed_differences(paths, package, tmp_path):
+    paths = [f"tests/python/{each}" for each in paths]
+    check_its_tests(paths, package, tmp_path, expected_for(package))
 
 
-def test_no_folder_is_left_out(source):
-    assert {folder.name for folder in (source / "tests/python").iterdir()} == set(FOLDERS)
+def test_no_folder_is_left_out(tmp_path):
+    assert {each.name for each in (check_out(tmp_path) / "tests/python").iterdir()} == set(FOLDERS)
 
 
 def test_the_docs_give_each_difference():
