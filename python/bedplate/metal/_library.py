@@ -3,7 +3,7 @@
 import functools
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
 from typing import Any
 
@@ -23,7 +23,7 @@ from bedplate._errors import check
 from bedplate._library import function
 from bedplate._locks import CachedProperty
 from bedplate.metal._buffer import HandleOwner
-from bedplate.metal._device import find_device
+from bedplate.metal._kernel_set import KernelSet, c_list, no_such_kernel
 from bedplate.metal._library_kernel import LibraryKernel
 
 _create = fallible("bedplate_metal_source_create", c_char_p, c_size_t, c_void_p, c_void_p)
@@ -51,7 +51,7 @@ class _Options(SizedStruct):
     )
 
 
-class Library(HandleOwner):
+class Library(KernelSet, HandleOwner):
     """Metal source with any number of kernels. It needs clang, and no function table.
 
     ``defines`` maps each macro to its text or number, or to None for 1. ``#include`` looks in
@@ -96,10 +96,9 @@ class Library(HandleOwner):
     ) -> None:
         if isinstance(include_dirs, str | bytes | os.PathLike):
             raise TypeError(f"include_dirs must be a list of folders, not {include_dirs!r}")
-        # Resolving "auto" looks for a compiler, which merely checking a source should not.
-        self._device = device if device == "auto" else find_device(device).name
-        macros = _c_list(c_text, [_define(*each) for each in (defines or {}).items()], "defines")
-        folders = _c_list(c_string, include_dirs, "include_dirs")
+        self._set_device(device)
+        macros = c_list(c_text, [_define(*each) for each in (defines or {}).items()], "defines")
+        folders = c_list(c_string, include_dirs, "include_dirs")
         options = _Options(
             path=None if path is None else c_string(path, "path"),
             defines=macros,
@@ -110,13 +109,6 @@ class Library(HandleOwner):
         self._handle = Handle(_free)
         check(_create(code, len(code or b""), byref(options), byref(self._handle)))
         self._kernels: dict[tuple[str, ...], LibraryKernel] = {}
-
-    @property
-    def device(self) -> str:
-        """The name of the device that its kernels run on, which is never ``"auto"``."""
-        if self._device == "auto":
-            self._device = find_device().name
-        return self._device
 
     @CachedProperty
     def kernel_names(self) -> tuple[str, ...]:
@@ -137,11 +129,11 @@ class Library(HandleOwner):
         """
         if isinstance(names, str):
             raise TypeError(f"names must be a list of kernels, not {names!r}")
-        only = _c_list(c_text, map(self._known, () if names is None else names), "names")
+        only = c_list(c_text, map(self._known, () if names is None else names), "names")
         if names is not None and not only:
             return
         values = (_constant(*each) for each in (constants or {}).items())
-        texts = _c_list(c_text, values, "constants")
+        texts = c_list(c_text, values, "constants")
         device = self.device
         check(_compile_all(self._handle, only, len(only), texts, len(texts), device.encode()))
 
@@ -153,30 +145,24 @@ class Library(HandleOwner):
         ``constants`` maps the name or index of each function constant to a number, or for a vector
         to a sequence of them.
         """
-        device = self.device if device is None else find_device(device).name
+        device = self._device_name(device)
         values = sorted(_constant(*each) for each in (constants or {}).items())
         key = (name, device, *values)
         if key not in self._kernels:
             self._known(name)
-            handle, texts = Handle(_pipeline_free), _c_list(c_text, values, "constants")
+            handle, texts = Handle(_pipeline_free), c_list(c_text, values, "constants")
             which = (self._handle, c_text(name, "name"), texts, len(texts), device.encode())
             check(_pipeline_create(*which, byref(handle)))
             self._kernels[key] = LibraryKernel(handle, name)
         return self._kernels[key]
 
     def _known(self, name: str) -> str:
-        if name not in (names := self.kernel_names):
-            listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-            raise KeyError(f"the library has no kernel {name!r}; it has {listed or 'none'}")
+        if name not in self.kernel_names:
+            raise no_such_kernel("library", name, self.kernel_names)
         return name
 
     def __repr__(self) -> str:
         return f"<bedplate.metal.Library of {len(self.kernel_names)} kernels>"
-
-
-def _c_list(encode: Callable[[Any, str], bytes], items: Iterable[Any], name: str) -> Any:
-    encoded = [encode(each, name) for each in items]
-    return (c_char_p * len(encoded))(*encoded)
 
 
 def _define(name: str, value: str | float | None) -> str:

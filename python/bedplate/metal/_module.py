@@ -20,8 +20,8 @@ from bedplate._calls import (
 from bedplate._errors import check
 from bedplate._library import function
 from bedplate._locks import CachedProperty
-from bedplate.metal._device import find_device
 from bedplate.metal._kernel import Kernel
+from bedplate.metal._kernel_set import KernelSet, c_list, no_such_kernel
 
 _LAYOUTS = (None, "A", "Ax", "B", "Bx", "C")
 """By their ``BEDPLATE_METAL_LAYOUT_`` numbers."""
@@ -79,7 +79,7 @@ class Function(NamedTuple):
     """What each launch value counts: ``"blockIdx.x"`` groups, ``"threadIdx.x"`` threads."""
 
 
-class Module:
+class Module(KernelSet):
     """Metal kernels with their function table. Make one with a ``from_`` method or ``load``.
 
     ``device`` is ``"auto"``, ``"native"``, ``"checked"``, ``"strict"`` or ``"apple"``. A module
@@ -87,8 +87,7 @@ class Module:
     """
 
     def __init__(self, make: Callable[[Any], int], device: str) -> None:
-        # Resolving "auto" looks for a compiler, which merely storing a module should not.
-        self._device = device if device == "auto" else find_device(device).name
+        self._set_device(device)
         self._handle = Handle(_free)
         check(make(byref(self._handle)))
         self._info = _Info()
@@ -147,13 +146,6 @@ class Module:
         return cls(make, device)
 
     @property
-    def device(self) -> str:
-        """The name of the device that its kernels run on, which is never ``"auto"``."""
-        if self._device == "auto":
-            self._device = find_device().name
-        return self._device
-
-    @property
     def format(self) -> str:
         """``"metal"`` or ``"metallib"``."""
         return str(self._info.format.decode())
@@ -196,7 +188,7 @@ class Module:
 
     def find(self, name: str, device: str | None = None) -> Kernel | None:
         """The kernel ``name`` with its source checked, or None if the module has no such kernel."""
-        device = self.device if device is None else find_device(device).name
+        device = self._device_name(device)
         if (name, device) not in self._kernels:
             handle = Handle(_kernel_free)
             check(_kernel_find(self._handle, c_text(name, "name"), device.encode(), byref(handle)))
@@ -234,9 +226,7 @@ class Module:
         return f"<bedplate.metal.Module of {len(self.functions)} kernels in {self.format}>"
 
     def _no_such_kernel(self, name: str) -> KeyError:
-        names = list(self.functions)
-        listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-        return KeyError(f"the module has no kernel {name!r}; it has {listed or 'none'}")
+        return no_such_kernel("module", name, list(self.functions))
 
 
 def _as_bytes(blob: bytes | bytearray | memoryview) -> bytes:
@@ -262,4 +252,4 @@ def _entry(name: str, entry: Function) -> _Function:
 def _c_strings(texts: Sequence[str], name: str) -> Any:
     if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
         raise TypeError(f"{name} must be a list of strings, not {texts!r}")
-    return (c_char_p * len(texts))(*(c_text(text, name) for text in texts))
+    return c_list(c_text, texts, name)
