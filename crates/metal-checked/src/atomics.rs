@@ -15,7 +15,7 @@ use crate::row::Input;
 use crate::strict::Kind;
 
 /// A buffer's bytes are separate atomics, so this is what makes a whole access one step.
-static TURN: PerProcess<Mutex<()>> = PerProcess::new();
+static ATOMIC_LOCK: PerProcess<Mutex<()>> = PerProcess::new();
 
 impl Machine<'_> {
     pub(super) fn atomic(&mut self, step: usize, atomic: &Atomic) -> Outcome {
@@ -31,7 +31,7 @@ impl Machine<'_> {
             self.faults
                 .require_initialised(input(*operand), threads, step, Use::Stored(target))?;
         }
-        let _turn = lock(TURN.get_or_init(Mutex::default));
+        let _guard = lock(ATOMIC_LOCK.get_or_init(Mutex::default));
         for &thread in threads {
             let value = |operand| input(operand).get(thread);
             let access = |address: Address| {

@@ -10,7 +10,7 @@ use crate::origin::Site;
 use crate::races::Conflict;
 use crate::reporter::Reporter;
 use crate::steps::{Bytecode, Step};
-use crate::strict::{Breach, access_of, rule_of_mark};
+use crate::strict::{Violation, access_of, rule_of_mark};
 use crate::threads::ThreadSet;
 
 pub type Outcome<T = ()> = Result<T, Box<Fault>>;
@@ -45,7 +45,7 @@ pub enum Cause {
     UnequalOperand {
         other: usize,
     },
-    Strict(Breach),
+    Strict(Violation),
     /// No fault of the kernel's, but it ends the run in the same way.
     OutOfMemory(Error),
 }
@@ -111,7 +111,7 @@ impl Cause {
             Self::DivergentMatrix { .. } | Self::UnequalOperand { .. } => {
                 (Rule::DivergentMatrix, None)
             }
-            Self::Strict(ref breach) => breach.rule(code),
+            Self::Strict(ref violation) => violation.rule(code),
             Self::OutOfMemory(_) => return None,
         })
     }
@@ -240,7 +240,7 @@ impl Reporter<'_> {
                     self.thread(absent)
                 )
             }
-            Cause::Strict(ref breach) => self.describe_breach(breach),
+            Cause::Strict(ref violation) => self.describe_violation(violation),
             Cause::OutOfMemory(ref error) => error.to_string(),
             Cause::UnequalOperand { other } => {
                 format!(

@@ -14,7 +14,8 @@
 //! | `translate`, `writes`, `steps` | flatten the IR into bytecode |
 //! | `machine` | the state of one threadgroup, and its control flow |
 //! | `arithmetic`, `exponential`, `simd`, `load_store`, `matrix_ops`, `atomics` | the other steps |
-//! | `row`, `memory`, `cells`, `access`, `matrices` | registers, memories and SIMD-group matrices |
+//! | `row`, `memory`, `cells`, `matrices` | registers, memories and SIMD-group matrices |
+//! | `access`, `transfer` | check the addresses of a step, and carry its accesses out |
 //! | `threads`, `grid` | sets and positions of threads |
 //! | `origin` | tracks uninitialised values |
 //! | `races`, `threadgroup_races`, `buffer_races` | find races on threadgroup memory and on buffers |
@@ -67,6 +68,7 @@ mod steps;
 mod strict;
 mod threadgroup_races;
 mod threads;
+mod transfer;
 mod translate;
 mod writes;
 

@@ -9,12 +9,12 @@ use bedplate_metal_language::ir::{Matrix, MatrixAction, Operand, Scalar, Tile};
 use crate::access::{Bounds, byte_offset};
 use crate::fault::{Cause, Outcome, Use, fault};
 use crate::grid::SIMD_WIDTH;
-use crate::load_store::Transfer;
 use crate::machine::Machine;
 use crate::matrices::{self, ELEMENTS, Elements, SIDE};
 use crate::origin::Site;
 use crate::row::{Input, is_wide};
 use crate::threads::{ELEMENT_HOLDERS, threads_of};
+use crate::transfer::Transfer;
 
 /// One step as one SIMD group runs it. All of its lanes take part.
 #[derive(Clone, Copy)]

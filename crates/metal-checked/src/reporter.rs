@@ -20,7 +20,7 @@ impl Reporter<'_> {
     }
 
     pub fn quote(&self, site: Site) -> SourceLine {
-        self.listing.quote(self.position(site)).into()
+        self.listing.quote(self.position(site))
     }
 
     pub fn line(&self, site: Site) -> String {

@@ -22,7 +22,7 @@ pub struct Bytecode {
     pub row_count: usize,
     /// For each memory, the size of the smallest access to it, and at most 4.
     pub cell_bytes: Vec<u32>,
-    /// For each memory, whether any step writes to it.
+    /// For each memory, whether any step but an atomic writes to it.
     pub stored_to: Vec<bool>,
     /// Whether threads that leave the outermost construct have returned from the kernel.
     pub outermost_is_exit: bool,

@@ -19,6 +19,7 @@ use crate::cells::Cells;
 use crate::fault::{Cause, Outcome, fault, race};
 use crate::fault_log::FaultLog;
 use crate::origin::Site;
+use crate::races::spans::{cover, overlap};
 use crate::races::touched::Touched;
 use crate::races::{Clock, Conflict, Event, Moment, same_simd_group};
 use crate::row::Input;
@@ -126,17 +127,6 @@ impl Log {
         }
         Ok(())
     }
-}
-
-#[inline(always)]
-fn overlap(first: &Range<usize>, second: &Range<usize>) -> bool {
-    first.start < second.end && second.start < first.end
-}
-
-#[inline(always)]
-fn cover(range: &mut Range<usize>, more: &Range<usize>) {
-    let start = if range.end == 0 { more } else { &*range }.start;
-    *range = start.min(more.start)..range.end.max(more.end);
 }
 
 impl ThreadgroupHistory {

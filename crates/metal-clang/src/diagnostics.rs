@@ -22,51 +22,82 @@ pub struct Diagnostic {
     /// Or else it is a warning.
     pub is_error: bool,
     pub message: String,
+    /// The lines that instantiated the template that it is in, innermost first.
+    pub instantiations: Vec<Line>,
 }
 
 /// The messages in what clang printed that a line of the user's is the cause of.
 pub fn all(printed: &str) -> Vec<Diagnostic> {
-    let mut found = Vec::new();
+    let mut found = Vec::<Diagnostic>::new();
     // An error inside the library waits for the note that says which line of the user's led to it.
     let mut pending = None;
+    // Whether the notes that come now are about the last of `found`.
+    let mut takes_notes = false;
     for row in printed.lines() {
         let mut fields = row.splitn(4, ':').map(str::trim);
         let [Some(file), Some(number), Some(kind), Some(message)] = [(); 4].map(|()| fields.next())
         else {
             continue;
         };
+        takes_notes &= kind == "note";
         if kind.ends_with("error") {
             pending = Some(message);
         }
         let (Ok(file), Ok(number)) = (file.parse(), number.parse()) else {
             continue;
         };
-        let is_error = kind != "warning";
-        if let Some(message) = if is_error {
+        let (line, is_error) = (Line { file, number }, kind != "warning");
+        let own = if is_error {
             pending.take()
         } else {
             Some(message)
-        } {
+        };
+        if let Some(own) = own {
+            takes_notes = true;
             found.push(Diagnostic {
-                line: Line { file, number },
+                line,
                 is_error,
-                message: reworded(message),
+                message: reworded(own),
+                instantiations: Vec::new(),
             });
+        } else if let Some(last) = found.last_mut()
+            && takes_notes
+            && message.starts_with("in instantiation of")
+            && line != last.line
+            && !last.instantiations.contains(&line)
+        {
+            last.instantiations.push(line);
         }
     }
     found
 }
 
 /// All the errors in what clang printed, or `None` if there is none at a line of the user's.
-pub fn errors(printed: &str, files: &Files) -> Option<Error> {
-    let mut messages = Vec::new();
+///
+/// An error in a template is followed by the lines of its first instantiation, but for `omitted`.
+pub fn errors(printed: &str, files: &Files, omitted: &[Line]) -> Option<Error> {
+    let (mut seen, mut rows) = (Vec::new(), Vec::new());
     for each in all(printed).into_iter().filter(|each| each.is_error) {
         let message = files.refuse(each.line, each.message).message().to_owned();
-        if !messages.contains(&message) {
-            messages.push(message);
+        if seen.contains(&message) {
+            continue;
+        }
+        seen.push(message.clone());
+        rows.push(message);
+        for line in each
+            .instantiations
+            .iter()
+            .filter(|line| !omitted.contains(line))
+        {
+            let line = files.source_line(*line);
+            rows.push(format!(
+                "  instantiated at {}: {}",
+                line.location(),
+                line.text
+            ));
         }
     }
-    (!messages.is_empty()).then(|| error!(Compile, "{}", messages.join("\n")))
+    (!rows.is_empty()).then(|| error!(Compile, "{}", rows.join("\n")))
 }
 
 fn reworded(message: &str) -> String {

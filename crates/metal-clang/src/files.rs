@@ -7,6 +7,7 @@ use std::path::Path;
 
 use bedplate_base::error::{Error, error};
 use bedplate_metal_language::ir::Position;
+use bedplate_metal_language::{Listing, SourceLine, source_lines};
 
 /// An included file is quoted only up to here.
 const MAX_QUOTED_FILE_BYTES: u64 = 8 << 20;
@@ -15,9 +16,7 @@ const MAX_QUOTED_CHARACTERS: usize = 160;
 /// A line of a file. Files count from 0, which is the source itself, and lines from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Line {
-    /// The file's number.
     pub file: u32,
-    /// The line's number.
     pub number: u32,
 }
 
@@ -38,7 +37,7 @@ struct SourceFile {
 }
 
 impl Files {
-    pub(crate) fn new(name: &str, text: &[u8], may_read: bool) -> Self {
+    pub fn new(name: &str, text: &[u8], may_read: bool) -> Self {
         let list = vec![SourceFile {
             name: name.to_owned(),
             text: text.to_owned(),
@@ -48,7 +47,7 @@ impl Files {
     }
 
     /// Returns the new file's number. A name from `#line` may be anything, and then has no text.
-    pub(crate) fn add(&mut self, path: &Path) -> u32 {
+    pub fn add(&mut self, path: &Path) -> u32 {
         let mut text = Vec::new();
         if self.may_read
             && path.is_file()
@@ -64,13 +63,13 @@ impl Files {
         self.list.len() as u32 - 1
     }
 
-    pub(crate) fn note_token_at(&mut self, line: Line) {
+    pub fn note_token_at(&mut self, line: Line) {
         let last = &mut self.list[line.file as usize].last_line;
         *last = line.number.max(*last);
     }
 
     /// The IR numbers the lines of all files in one run.
-    pub(crate) fn position_of(&self, line: Line) -> Position {
+    pub fn position_of(&self, line: Line) -> Position {
         let earlier = self
             .list
             .iter()
@@ -100,27 +99,11 @@ impl Files {
         line
     }
 
-    /// The name and the text of each file.
-    pub fn all(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.list.iter().map(|file| (&*file.name, &*file.text))
-    }
-
-    /// The name of a file.
-    pub fn name(&self, file: u32) -> &str {
-        self.list.get(file as usize).map_or("", |file| &file.name)
-    }
-
     /// The start of a line's text.
-    pub fn excerpt(&self, file: u32, line: u32) -> String {
-        let text = self
-            .list
-            .get(file as usize)
-            .map_or(&[][..], |file| &file.text);
-        let mut lines = text
-            .split(|&byte| byte == b'\n')
-            .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
-            .flat_map(|line| line.split(|&byte| byte == b'\r'));
-        let line = line
+    pub fn excerpt(&self, Line { file, number }: Line) -> String {
+        let file = self.list.get(file as usize);
+        let mut lines = source_lines(file.map_or(&[], |file| &file.text));
+        let line = number
             .checked_sub(1)
             .and_then(|skip| lines.nth(skip as usize));
         let line = String::from_utf8_lossy(line.unwrap_or_default());
@@ -131,10 +114,30 @@ impl Files {
         shown + characters.next().map_or("", |_| "...")
     }
 
+    pub fn source_line(&self, line: Line) -> SourceLine {
+        let file = self.list.get(line.file as usize);
+        SourceLine {
+            file: Some(file.map_or("", |file| &file.name).to_owned()),
+            number: line.number,
+            text: self.excerpt(line),
+        }
+    }
+
     /// A compile error at `line`.
-    pub(crate) fn refuse(&self, line: Line, message: impl Display) -> Error {
-        let Line { file, number } = line;
-        let (name, text) = (self.name(file), self.excerpt(file, number));
-        error!(Compile, "{name}:{number}: {message}\n  {number} | {text}")
+    pub fn refuse(&self, line: Line, message: impl Display) -> Error {
+        let line = self.source_line(line);
+        let (location, number, text) = (line.location(), line.number, line.text);
+        error!(Compile, "{location}: {message}\n  {number} | {text}")
+    }
+}
+
+impl Listing for Files {
+    fn quote(&self, position: Position) -> SourceLine {
+        self.source_line(self.line_at(position))
+    }
+
+    fn files(&self) -> Vec<(Option<&str>, &[u8])> {
+        let files = self.list.iter();
+        files.map(|file| (Some(&*file.name), &*file.text)).collect()
     }
 }

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `source` | the entry point, [`Source`] |
 //! | `toolchain`, `edits` | finding and running clang and opt, and the edits between them |
-//! | `tokens`, `words`, `files` | preprocessed text, and the user's files that it came from |
+//! | `preprocess`, `tokens`, `words`, `files` | preprocessed text, and the user's files that it came from |
 //! | `outline`, `attributes` | the kernels and function constants that a source declares |
 //! | `rewrite`, `methods`, `casts`, `selections`, `strings`, `swizzles` | C++ for the tokens that are not C++ |
 //! | `entry`, `constants` | the generated code that calls one kernel |
@@ -43,6 +43,7 @@ mod import;
 mod llvm;
 mod methods;
 mod outline;
+mod preprocess;
 mod rewrite;
 mod selections;
 mod signature;
@@ -55,7 +56,6 @@ mod verdict;
 mod words;
 
 pub use constants::{Constant, ConstantKey, Number};
-pub use files::{Files, Line};
+pub use preprocess::Options;
 pub use signature::{Dispatch, Grid, Parameter};
-pub use source::{Compiled, Options, Source};
-pub use toolchain::Toolchain;
+pub use source::{Compiled, Source};

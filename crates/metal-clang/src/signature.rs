@@ -32,6 +32,14 @@ pub struct Dispatch {
     pub has_grid: bool,
 }
 
+impl Dispatch {
+    /// Any kernel compiles for this one.
+    pub const GENERAL: Self = Self {
+        threadgroup_bytes: Vec::new(),
+        has_grid: true,
+    };
+}
+
 /// Tells one launch of whole groups where it lies in a grid whose last groups may be short.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Grid {

@@ -1,30 +1,27 @@
 //! The entry point: a preprocessed source, whose kernels are compiled one at a time.
 
-use std::ffi::OsString;
 use std::fs;
-use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use bedplate_base::cache::{BuildFolder, Cache, Entry, Key, Section};
-use bedplate_base::error::{Error, Result, bail, error};
+use bedplate_base::error::{Error, Result, error};
 use bedplate_base::interrupt;
 use bedplate_base::memory::ensure_room;
-use bedplate_metal_language::Finding;
 use bedplate_metal_language::ir::Kernel;
+use bedplate_metal_language::{Finding, Listing};
 
 use crate::batch::Batch;
 use crate::constants::{self, Constant};
 use crate::diagnostics;
 use crate::entry::Unit;
-use crate::files::Files;
+use crate::files::Line;
 use crate::import::{Context, import, malformed};
+use crate::outline::Form;
+use crate::preprocess::{Options, check_size, preprocess};
 use crate::signature::{Dispatch, Parameter};
-use crate::tokens::{PURPOSE, Tokens};
+use crate::tokens::PURPOSE;
 use crate::toolchain::{Failure, Toolchain};
 use crate::verdict::Verdicts;
-
-/// Bytes of source, and of what the preprocessor makes of it.
-const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 /// More than importing takes for each byte of LLVM's text.
 const IMPORT_BYTES_PER_BYTE: usize = 16;
@@ -35,49 +32,6 @@ const CONFINED_TIME_LIMIT: Duration = Duration::from_secs(60);
 /// matrices are tried first, since they are much faster. Parts that lanes hold serve any kernel.
 const WHOLE_MATRICES: &str = "#define __WHOLE_MATRICES\n";
 const MATRICES_IN_LANES: &str = "";
-
-/// Shows clang the folder that this is written to, and nothing else.
-const ONLY_THIS_FOLDER: &str = r#"{"version": 0, "fallthrough": false, "root-relative": "overlay-dir",
-    "overlay-relative": true, "roots": [{"type": "directory-remap", "name": ".", "external-contents": "."}]}"#;
-
-/// The library is always there whole, so each of these is an empty file.
-const HEADERS: [&str; 22] = [
-    "metal_stdlib",
-    "metal_array",
-    "metal_atomic",
-    "metal_common",
-    "metal_compute",
-    "metal_geometric",
-    "metal_graphics",
-    "metal_integer",
-    "metal_limits",
-    "metal_logging",
-    "metal_math",
-    "metal_matrix",
-    "metal_numeric",
-    "metal_pack",
-    "metal_quadgroup",
-    "metal_raytracing",
-    "metal_relational",
-    "metal_simdgroup",
-    "metal_simdgroup_matrix",
-    "metal_texture",
-    "metal_type_traits",
-    "metal_types",
-];
-
-/// How a source is preprocessed.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// The file that the text came from. Messages name it, and `#include "..."` looks beside it.
-    pub path: Option<PathBuf>,
-    /// Macros, by name and replacement.
-    pub defines: Vec<(String, String)>,
-    /// Where else `#include` looks.
-    pub include_dirs: Vec<PathBuf>,
-    /// For source that is not trusted: it can read no file, and clang has less time.
-    pub is_confined: bool,
-}
 
 /// A kernel, ready for a device.
 pub struct Compiled {
@@ -116,8 +70,8 @@ impl Source {
         self.unit.outline.entries.iter().map(|(name, _)| &**name)
     }
 
-    /// The files that positions refer to.
-    pub fn files(&self) -> &Files {
+    /// The text that a kernel's positions refer to.
+    pub fn listing(&self) -> &dyn Listing {
         &self.unit.tokens.files
     }
 
@@ -149,10 +103,8 @@ impl Source {
             "ll",
         );
         let build = |folder: &BuildFolder<'_>| {
-            self.explain(
-                self.toolchain
-                    .compile(&folder.write_source(&cpp)?, &folder.output())?,
-            )
+            let input = folder.write_source(&cpp)?;
+            self.explain(self.toolchain.compile(&input, &folder.output())?, &[])
         };
         cache()?.get_or_build(&key, build, |entry: &Entry| {
             Ok(String::from_utf8_lossy(&entry.contents).into_owned())
@@ -224,12 +176,17 @@ impl Source {
         wanted.sort_unstable();
         wanted.dedup();
         let cpp = matrices.to_owned() + &self.unit.cpp(&wanted, &self.trial_table(constants)?)?;
+        // The caller names each kernel that fails. Without these lines, the instances of one
+        // template have the same error, and can share one copy of it.
+        let Unit {
+            tokens, outline, ..
+        } = &self.unit;
+        let kernels = wanted.iter().map(|&number| &outline.functions[number]);
+        let instances = kernels.filter(|each| each.form == Form::Instantiation);
+        let own_lines: Vec<_> = instances.map(|each| tokens.line(each.name)).collect();
         let llvm = cache()?.in_scratch_folder(|folder| {
-            let output = folder.output();
-            self.explain(
-                self.toolchain
-                    .compile(&folder.write_source(&cpp)?, &output)?,
-            )?;
+            let (input, output) = (folder.write_source(&cpp)?, folder.output());
+            self.explain(self.toolchain.compile(&input, &output)?, &own_lines)?;
             fs::read_to_string(&output).map_err(|cause| Error::file("read", &output, cause))
         })?;
         ensure_room(llvm.len(), PURPOSE)?;
@@ -259,7 +216,7 @@ impl Source {
     fn check_types(&self, wanted: &[usize], constants: &str) -> Result<()> {
         let cpp = self.unit.cpp(wanted, constants)?;
         cache()?.in_scratch_folder(|folder| {
-            self.explain(self.toolchain.check(&folder.write_source(&cpp)?)?)
+            self.explain(self.toolchain.check(&folder.write_source(&cpp)?)?, &[])
         })
     }
 
@@ -289,107 +246,20 @@ impl Source {
             name,
             parameters: &parameters,
             dispatch,
-            files: self.files(),
+            files: &tokens.files,
         };
         let imported = import(llvm, &context)?;
         Ok(imported.map(|(kernel, parameters)| Compiled { kernel, parameters }))
     }
 
-    fn explain(&self, failure: Option<Failure>) -> Result<()> {
-        let explain = |printed: &str| diagnostics::errors(printed, self.files());
+    /// `omitted` is as for [`diagnostics::errors`].
+    fn explain(&self, failure: Option<Failure>, omitted: &[Line]) -> Result<()> {
+        let explain =
+            |printed: &str| diagnostics::errors(printed, &self.unit.tokens.files, omitted);
         failure.map_or(Ok(()), |failure| Err(failure.into_error(explain)))
     }
 }
 
 fn cache() -> Result<Cache> {
     Cache::open(Section::Metal)
-}
-
-fn check_size(bytes: u64, what: &str) -> Result<()> {
-    if bytes > MAX_SOURCE_BYTES {
-        bail!(
-            Compile,
-            "{what} has {bytes} bytes, more than the limit of {MAX_SOURCE_BYTES}"
-        );
-    }
-    Ok(())
-}
-
-fn preprocess(
-    toolchain: &Toolchain,
-    folder: &BuildFolder<'_>,
-    text: &[u8],
-    options: &Options,
-) -> Result<Tokens> {
-    let name = options
-        .path
-        .as_ref()
-        .map_or("source".to_owned(), |path| path.display().to_string());
-    for header in HEADERS {
-        folder.write(header, b"")?;
-    }
-    // No file that a user would include has these names.
-    let macros = folder.write("bedplate macros", include_bytes!("library/macros.h"))?;
-    let (main, output) = (folder.write("bedplate source", text)?, folder.output());
-    let own_folder = main.with_file_name("");
-    let absolute = |folder: &Path| {
-        path::absolute(Path::new(".").join(folder))
-            .map_err(|cause| Error::file("search", folder, cause))
-    };
-
-    let mut arguments: Vec<OsString> = vec![
-        "-include".into(),
-        macros.into(),
-        "-I".into(),
-        own_folder.clone().into(),
-    ];
-    // Or else `__FILE__` would differ each time, and nothing would be found in the cache.
-    arguments.push(format!("-fmacro-prefix-map={}=", own_folder.display()).into());
-    if let Some(beside) = options.path.as_deref().and_then(Path::parent) {
-        arguments.extend(["-iquote".into(), absolute(beside)?.into()]);
-    }
-    for folder in &options.include_dirs {
-        arguments.extend(["-I".into(), absolute(folder)?.into()]);
-    }
-    for (name, value) in &options.defines {
-        let is_name = !name.is_empty()
-            && name
-                .chars()
-                .all(|each| each.is_alphanumeric() || "_(), ".contains(each));
-        if !is_name || value.contains(['\n', '\r', '\0']) {
-            bail!(
-                InvalidArgument,
-                "cannot define {name:?} as {value:?}; a macro needs a name, and one line of text"
-            );
-        }
-        arguments.push(format!("-D{name}={value}").into());
-    }
-    if options.is_confined {
-        let overlay = folder.write("bedplate overlay", ONLY_THIS_FOLDER.as_bytes())?;
-        arguments.extend(["-ivfsoverlay".into(), overlay.into()]);
-    }
-    arguments.push(main.clone().into());
-
-    if let Some(failure) = toolchain.preprocess(&arguments, &output)? {
-        // These quote the user's own text already.
-        return Err(failure.into_error(|printed| {
-            let printed: String = printed
-                .replace(&*main.to_string_lossy(), &name)
-                .chars()
-                .take(4000)
-                .collect();
-            (!printed.starts_with("clang") && printed.contains("error: "))
-                .then(|| error!(Compile, "{}", printed.trim_end()))
-        }));
-    }
-    let unreadable = |cause| Error::file("read", &output, cause);
-    let bytes = fs::metadata(&output).map_err(unreadable)?.len();
-    check_size(bytes, "with its macros expanded, the source")?;
-    ensure_room(4 * bytes as usize, PURPOSE)?;
-    let expanded = String::from_utf8_lossy(&fs::read(&output).map_err(unreadable)?).into_owned();
-    Tokens::new(
-        expanded,
-        &main,
-        Files::new(&name, text, !options.is_confined),
-    )
 }

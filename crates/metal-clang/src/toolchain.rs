@@ -72,7 +72,7 @@ pub struct Toolchain {
     clang: PathBuf,
     opt: PathBuf,
     /// For each run of either.
-    pub(crate) limits: Limits,
+    pub limits: Limits,
 }
 
 impl Toolchain {
@@ -122,13 +122,8 @@ impl Toolchain {
         }))
     }
 
-    /// The path of clang.
-    pub fn clang(&self) -> &Path {
-        &self.clang
-    }
-
     /// Changes whenever the result of a build could.
-    pub(crate) fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         let stamp = |path| {
             fs::metadata(path)
                 .map(|file| (file.size(), file.mtime()))
@@ -142,11 +137,7 @@ impl Toolchain {
     }
 
     /// `arguments` name the input, and the folders and macros that it needs.
-    pub(crate) fn preprocess(
-        &self,
-        arguments: &[OsString],
-        output: &Path,
-    ) -> Result<Option<Failure>> {
+    pub fn preprocess(&self, arguments: &[OsString], output: &Path) -> Result<Option<Failure>> {
         let failure = self.produce(self.command(&[PREPROCESS_FLAGS]).args(arguments), output)?;
         match failure {
             Some(Failure(outcome))
@@ -164,7 +155,7 @@ impl Toolchain {
     }
 
     /// Only looks for errors.
-    pub(crate) fn check(&self, input: &Path) -> Result<Option<Failure>> {
+    pub fn check(&self, input: &Path) -> Result<Option<Failure>> {
         let mut command = self.command(&[COMPILE_FLAGS, "-fsyntax-only"]);
         let outcome = self.run(command.arg(input))?;
         let has_failed = outcome.text.contains("error: ");
@@ -172,14 +163,14 @@ impl Toolchain {
     }
 
     /// Makes a precompiled header that needs no other file.
-    pub(crate) fn precompile(&self, input: &Path, output: &Path) -> Result<()> {
+    pub fn precompile(&self, input: &Path, output: &Path) -> Result<()> {
         let mut clang = self.command(&[COMPILE_FLAGS, PRECOMPILE_FLAGS]);
         let failure = self.produce(clang.arg(input), output)?;
         failure.map_or(Ok(()), |failure| Err(failure.into_error(|_| None)))
     }
 
     /// The errors and warnings about `input`, and then its syntax tree, which starts with `root`.
-    pub(crate) fn print_tree(&self, header: &Path, input: &Path, root: &str) -> Result<String> {
+    pub fn print_tree(&self, header: &Path, input: &Path, root: &str) -> Result<String> {
         let flags = [COMMON_FLAGS, COMPILE_FLAGS, TREE_FLAGS].join(" ");
         let mut clang = self.clang_with(flags.split_whitespace().filter(|&flag| flag != "-w"));
         clang
@@ -198,7 +189,7 @@ impl Toolchain {
     }
 
     /// From C++ to optimised LLVM IR.
-    pub(crate) fn compile(&self, input: &Path, output: &Path) -> Result<Option<Failure>> {
+    pub fn compile(&self, input: &Path, output: &Path) -> Result<Option<Failure>> {
         let unoptimised = output.with_extension("clang.ll");
         let mut clang = self.command(&[COMPILE_FLAGS, EMIT_FLAGS]);
         if let Some(failure) = self.produce(clang.arg(input), &unoptimised)? {
@@ -239,7 +230,7 @@ impl Toolchain {
 }
 
 /// How a program failed.
-pub(crate) struct Failure(Outcome);
+pub struct Failure(Outcome);
 
 impl Failure {
     fn unless(seems_done: bool, outcome: Outcome) -> Option<Self> {

@@ -1,6 +1,6 @@
 //! One report of a broken rule, in the terms of the user's source.
 
-use crate::listing::Quotation;
+use crate::listing::SourceLine;
 use crate::rules::Rule;
 
 /// A fault in a kernel's source, or in one run of it.
@@ -14,21 +14,10 @@ pub struct Finding {
     pub line: SourceLine,
     /// From 1, or 0 if it is not known.
     pub column: u32,
-    /// The other access of a race, or where a bad value came from.
+    /// The other access of a race, where a bad value came from, or what instantiated a template.
     pub related: Option<SourceLine>,
     /// Who met the fault, if it was found in a run.
     pub witness: Option<Witness>,
-}
-
-/// One line of the user's text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SourceLine {
-    /// The file's name, if the source can have several.
-    pub file: Option<String>,
-    /// Its number in that file, from 1.
-    pub number: u32,
-    /// Its text, shortened for a message.
-    pub text: String,
 }
 
 /// A thread of a launch.
@@ -84,25 +73,5 @@ impl Finding {
     /// Its own line, and the related one.
     pub fn lines(&self) -> impl Iterator<Item = &SourceLine> {
         [&self.line].into_iter().chain(&self.related)
-    }
-}
-
-impl SourceLine {
-    /// "FILE:7", or "line 7" in a source without files.
-    pub fn location(&self) -> String {
-        match &self.file {
-            Some(file) => format!("{file}:{}", self.number),
-            None => format!("line {}", self.number),
-        }
-    }
-}
-
-impl From<Quotation<'_>> for SourceLine {
-    fn from(Quotation { file, line, text }: Quotation<'_>) -> Self {
-        Self {
-            file: file.map(str::to_owned),
-            number: line,
-            text,
-        }
     }
 }

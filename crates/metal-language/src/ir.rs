@@ -43,7 +43,7 @@ pub const MATRIX_SIDE: u32 = 8;
 pub const MAX_DEPTH: usize = 200;
 
 /// One entry point, with all that it calls.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kernel {
     /// Its name in the source. Names are for messages and never reach generated code.
     pub name: String,

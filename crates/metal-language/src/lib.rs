@@ -9,7 +9,7 @@
 //! | `outline` | where each item is, so that a kernel is compiled without the rest of its source |
 //! | `lexer`, `literal`, `parser` | text to the syntax tree of `syntax`, in an `arena` |
 //! | `lower` | checks the `types`, inlines calls, splits vectors and emits the IR |
-//! | [`ir`], [`operands`] | the IR, and what each of its operations reads |
+//! | [`ir`], [`operands`], [`walk`] | the IR, what each of its operations reads, and walks over it |
 //! | `checks` | the parts of the IR that only the strict device looks at |
 //! | [`evaluate`] | what each operation computes, for constant folding and for the interpreter |
 //! | `signature`, `launch` | the buffers that a kernel expects, and the [`Launch`] that binds them |
@@ -38,6 +38,7 @@ pub mod evaluate;
 pub mod ir;
 pub mod limits;
 pub mod operands;
+pub mod walk;
 
 mod arena;
 mod checks;
@@ -59,9 +60,9 @@ mod syntax;
 mod tests;
 mod types;
 
-pub use finding::{Finding, SourceLine, Witness};
+pub use finding::{Finding, Witness};
 pub use launch::{Binding, Launch};
-pub use listing::{Listing, Quotation};
+pub use listing::{Listing, SourceLine, source_lines};
 pub use rules::Rule;
 pub use signature::{Block, Member, Parameter};
 pub use source::Source;

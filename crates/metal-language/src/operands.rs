@@ -1,12 +1,9 @@
-//! What each operation of the IR reads and writes, for the passes of both CPU devices.
-
-use std::collections::BTreeSet;
+//! What each operation of the IR reads and writes, for the passes over it.
 
 use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{
-    Action, Atomic, AtomicOperation, Check, Kernel, MatrixAction, Operand, Operation, Space,
-    Statement,
+    Action, Address, Atomic, AtomicOperation, Check, MatrixAction, Operand, Operation,
 };
 
 /// Mutable references to operands, so that a pass can read or replace them.
@@ -91,57 +88,38 @@ pub fn operands_of_matrix(action: &mut MatrixAction) -> Operands<'_> {
 }
 
 impl Action {
-    /// The lists of statements that it holds, in the order of the source.
-    pub fn bodies(&self) -> impl Iterator<Item = &[Statement]> {
-        let bodies = match self {
-            Self::If {
-                then, otherwise, ..
-            } => [Some(then), Some(otherwise)],
-            Self::Loop { head, body, .. } => [Some(head), Some(body)],
-            Self::Block { body, .. } => [Some(body), None],
-            _ => [None, None],
-        };
-        bodies.into_iter().flatten().map(Vec::as_slice)
-    }
-
-    /// [`Self::bodies`], to change.
-    pub fn bodies_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
-        let bodies = match self {
-            Self::If {
-                then, otherwise, ..
-            } => [Some(then), Some(otherwise)],
-            Self::Loop { head, body, .. } => [Some(head), Some(body)],
-            Self::Block { body, .. } => [Some(body), None],
-            _ => [None, None],
-        };
-        bodies.into_iter().flatten()
-    }
-}
-
-/// The buffer slots that `kernel` may store through, rising. It recurses as deep as the kernel nests.
-pub fn written_slots(kernel: &Kernel) -> Vec<u32> {
-    fn add(kernel: &Kernel, statements: &[Statement], slots: &mut BTreeSet<u32>) {
-        for statement in statements {
-            let address = match &statement.action {
-                Action::Store(address, _) => address,
-                Action::Atomic(atomic) if atomic.operation != AtomicOperation::Load => {
-                    &atomic.address
-                }
-                Action::Matrix(action) => match &**action {
-                    MatrixAction::Store { tile, .. } => &tile.start,
-                    _ => continue,
-                },
-                other => {
-                    other.bodies().for_each(|body| add(kernel, body, slots));
-                    continue;
-                }
-            };
-            if let Space::Buffer { slot, .. } = kernel.memory(address.memory).space {
-                slots.insert(slot);
-            }
+    /// What it reads before any statement inside it runs, and so not a loop's condition.
+    pub fn operands(&self) -> SmallVec<[Operand; 4]> {
+        let copied =
+            |operands: Operands<'_>| operands.into_iter().map(|operand| *operand).collect();
+        match *self {
+            Self::Assign(_, mut operation) => copied(operands_of(&mut operation)),
+            Self::Store(address, value) => smallvec![address.index, value],
+            Self::If { condition, .. } => smallvec![condition],
+            Self::Matrix(ref action) => copied(operands_of_matrix(&mut { **action })),
+            Self::Atomic(ref atomic) => copied(operands_of_atomic(&mut { **atomic })),
+            Self::Check(mut check) => copied(operands_of_check(&mut check)),
+            Self::UndefRegister(_)
+            | Self::UndefMemory(_)
+            | Self::Loop { .. }
+            | Self::Block { .. }
+            | Self::Break(_)
+            | Self::Barrier(_) => smallvec![],
         }
     }
-    let mut slots = BTreeSet::new();
-    add(kernel, &kernel.body, &mut slots);
-    slots.into_iter().collect()
+
+    /// Where it stores, if it does. An atomic's old value does not count.
+    pub fn stored_address(&self) -> Option<Address> {
+        match self {
+            Self::Store(address, _) => Some(*address),
+            Self::Atomic(atomic) if atomic.operation != AtomicOperation::Load => {
+                Some(atomic.address)
+            }
+            Self::Matrix(action) => match **action {
+                MatrixAction::Store { tile, .. } => Some(tile.start),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
 }

@@ -11,7 +11,7 @@ use bedplate_base::once::OnceCell;
 use crate::arena::Arena;
 use crate::diagnostic::{self, BYTE_ORDER_MARK, Diagnostic, PURPOSE, Position};
 use crate::lexer::START;
-use crate::listing::{Listing, Quotation};
+use crate::listing::{Listing, SourceLine};
 use crate::outline::{Extent, Outline};
 use crate::signature::Parameter;
 use crate::syntax::{Function, Item};
@@ -211,10 +211,10 @@ impl Source {
 }
 
 impl Listing for Source {
-    fn quote(&self, position: Position) -> Quotation<'_> {
-        Quotation {
+    fn quote(&self, position: Position) -> SourceLine {
+        SourceLine {
             file: None,
-            line: position.line,
+            number: position.line,
             text: self.excerpt(position),
         }
     }

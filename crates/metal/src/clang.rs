@@ -8,8 +8,8 @@ use bedplate_base::memory::try_vec;
 use bedplate_metal_checked::KernelPolicy;
 use bedplate_metal_clang::{Compiled, Constant, Dispatch, Options, Parameter, Source};
 use bedplate_metal_language::ir::Position;
-use bedplate_metal_language::operands::written_slots;
-use bedplate_metal_language::{Listing, Quotation};
+use bedplate_metal_language::walk::written_slots;
+use bedplate_metal_language::{Listing, SourceLine};
 
 use crate::device::{Device, IrBackend, Program};
 
@@ -89,18 +89,11 @@ pub(super) fn ir_backend(device: &'static Device) -> Result<&'static dyn IrBacke
 }
 
 impl Listing for ClangSource {
-    fn quote(&self, position: Position) -> Quotation<'_> {
-        let files = self.0.files();
-        let line = files.line_at(position);
-        Quotation {
-            file: Some(files.name(line.file)),
-            line: line.number,
-            text: files.excerpt(line.file, line.number),
-        }
+    fn quote(&self, position: Position) -> SourceLine {
+        self.0.listing().quote(position)
     }
 
     fn files(&self) -> Vec<(Option<&str>, &[u8])> {
-        let files = self.0.files().all();
-        files.map(|(name, text)| (Some(name), text)).collect()
+        self.0.listing().files()
     }
 }

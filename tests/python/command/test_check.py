@@ -30,7 +30,9 @@ def check(bedplate, tmp_path):
 def test_the_errors_of_all_kernels_and_files_are_listed(check):
     done = check("missing.metal", "k.metal", "-D", "VALUE=two", "--types-only")
     assert (done.returncode, done.stdout) == (1, "")
-    missing, first, first_text, second, second_text = done.stderr.splitlines()
+    lines = done.stderr.splitlines()
+    lines.remove(f"  instantiated at k.metal:4: {SOURCE.splitlines()[3]}")
+    missing, first, first_text, second, second_text = lines
     assert "missing.metal" in missing
     assert first.startswith("k.metal:") and second.startswith("k.metal:")
     assert {first_text, second_text} == {f"  {n} | {SOURCE.splitlines()[n - 1]}" for n in (3, 5)}

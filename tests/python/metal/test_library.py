@@ -1,6 +1,7 @@
 """Libraries. Each kernel costs a run of clang, so one serves several tests."""
 
 import itertools
+import re
 import struct
 
 import numpy as np
@@ -191,3 +192,24 @@ def test_without_clang_the_error_says_how_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setenv("BEDPLATE_CLANG", str(tmp_path / "clang"))
     with pytest.raises(FileNotFoundError, match=r"apt install .* without root"):
         Library(SOURCE)
+
+
+NESTED = """template <class T> T half_of(T x) { return x >> 1; }
+template <class T> kernel void halve(device T* x) { *x = half_of(*x); }
+template [[host_name("of_int")]] kernel decltype(halve<int>) halve<int>;
+template [[host_name("of_float")]] kernel decltype(halve<float>) halve<float>;
+template [[host_name("of_half")]] kernel decltype(halve<half>) halve<half>;"""
+
+
+def test_an_error_in_a_template_names_the_lines_that_instantiated_it():
+    def instantiations(load):
+        with pytest.raises(ValueError, match="source:1: invalid operands") as error:
+            load()
+        return re.findall(r"instantiated at source:(\d+)", str(error.value))
+
+    library = Library(NESTED, "checked")
+    assert instantiations(lambda: library.kernel("of_half")) == ["2", "5"]
+    assert instantiations(library.check) == ["2", "4", "2", "5"]
+    # These name the kernel instead of its line.
+    assert instantiations(lambda: library.compile_all(names=["of_half"])) == ["2"]
+    assert instantiations(lambda: library.kernel("of_half", device="strict")) == ["2"]

@@ -112,7 +112,7 @@ impl KernelPolicy {
     }
 
     /// Whether an option turns `rule` off in the whole kernel, so that its checks can be skipped.
-    pub fn skips(&self, rule: Rule) -> bool {
+    pub(crate) fn skips(&self, rule: Rule) -> bool {
         let mut waivers = self.policy.waivers.iter();
         waivers.any(|waiver| waiver.covers(rule, &self.kernel, None))
     }

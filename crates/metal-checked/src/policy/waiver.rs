@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bedplate_base::error::{Result, bail};
-use bedplate_metal_language::{Listing, Rule, SourceLine};
+use bedplate_metal_language::{Listing, Rule, SourceLine, source_lines};
 
 /// In a comment, it comes before a list of waivers and `)`.
 const MARKER: &str = "bedplate: allow(";
@@ -64,11 +64,7 @@ impl Waiver {
     pub fn in_comments(listing: &dyn Listing) -> Vec<Self> {
         let mut found = Vec::new();
         for (file, text) in listing.files() {
-            let lines = text
-                .split(|&byte| byte == b'\n')
-                .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
-                .flat_map(|line| line.split(|&byte| byte == b'\r'));
-            for (line, number) in lines.zip(1..) {
+            for (line, number) in source_lines(text).zip(1..) {
                 let line = String::from_utf8_lossy(line);
                 let Some((code, comment)) = line.split_once("//") else {
                     continue;

@@ -1,6 +1,7 @@
 //! The logical time of a threadgroup, by which `threadgroup_races` and `buffer_races` tell whether
 //! a barrier orders two accesses. It advances at each barrier.
 
+pub mod spans;
 pub mod touched;
 
 use crate::grid::SIMD_WIDTH;
@@ -90,15 +91,7 @@ impl Clock {
             }
             self.partial_barriers
                 .resize(SIMD_GROUPS * SIMD_WIDTH, [0; SIMD_WIDTH]);
-            // Merge the lanes' vector clocks, so that order carries through a chain of barriers.
-            let mut shared = [0; SIMD_WIDTH];
-            for thread in threads_of(group, lanes) {
-                for (shared, known) in shared.iter_mut().zip(self.partial_barriers[thread]) {
-                    *shared = known.max(*shared);
-                }
-                shared[thread % SIMD_WIDTH] = self.now.time;
-            }
-            threads_of(group, lanes).for_each(|thread| self.partial_barriers[thread] = shared);
+            merge_clocks(&mut self.partial_barriers, group, lanes, self.now.time);
         }
     }
 
@@ -151,4 +144,17 @@ impl Clock {
 #[inline(always)]
 pub fn same_simd_group(first: usize, second: usize) -> bool {
     first / SIMD_WIDTH == second / SIMD_WIDTH
+}
+
+/// Merges the vector clocks of the `lanes` of a SIMD group that meet at a barrier at the time `now`,
+/// so that order carries through a chain of barriers. `clocks` is by thread.
+pub fn merge_clocks(clocks: &mut [[u64; SIMD_WIDTH]], group: usize, lanes: u32, now: u64) {
+    let mut merged = [0; SIMD_WIDTH];
+    for thread in threads_of(group, lanes) {
+        for (merged, known) in merged.iter_mut().zip(clocks[thread]) {
+            *merged = known.max(*merged);
+        }
+        merged[thread % SIMD_WIDTH] = now;
+    }
+    threads_of(group, lanes).for_each(|thread| clocks[thread] = merged);
 }

@@ -3,7 +3,7 @@
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_repeat;
 
-use crate::access::Accesses;
+use crate::access::{Accesses, FINDING_RACES};
 
 /// Cells this far apart share a mark.
 const MAX_MARKS: usize = 1 << 18;
@@ -23,7 +23,7 @@ impl Touched {
         let count = (bytes >> shift).min(MAX_MARKS).next_power_of_two();
         Ok(Self {
             shift,
-            marks: try_repeat(0, count, "finding races")?,
+            marks: try_repeat(0, count, FINDING_RACES)?,
             generation: 1,
             is_clear: true,
         })

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_grow;
 
-use super::sweep::{Sweep, Touch};
+use super::access_info::{AccessInfo, ThreadAccess};
 use crate::access::{Accesses, FINDING_RACES};
 
 /// Who makes each of a step's accesses, and where.
@@ -26,7 +26,7 @@ enum Threads {
 
 /// A step's accesses, with its time.
 pub struct Deferred {
-    pub sweep: Sweep,
+    pub info: AccessInfo,
     pub time: u64,
     pub pattern: Pattern,
 }
@@ -87,9 +87,13 @@ impl Patterns {
     }
 
     /// `values` has what each writes, or is empty.
-    pub fn touches(&self, pattern: &Pattern, values: &[u32]) -> impl Iterator<Item = Touch> {
+    pub fn thread_accesses(
+        &self,
+        pattern: &Pattern,
+        values: &[u32],
+    ) -> impl Iterator<Item = ThreadAccess> {
         let offsets = self.offsets[pattern.offsets.clone()].iter().enumerate();
-        offsets.map(|(place, &offset)| Touch {
+        offsets.map(|(place, &offset)| ThreadAccess {
             thread: match pattern.threads {
                 Threads::From(first) => first + place,
                 Threads::Listed(start) => self.threads[start + place],

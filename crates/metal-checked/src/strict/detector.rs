@@ -8,108 +8,18 @@ use bedplate_base::fork::lock;
 use bedplate_base::memory::{try_push, try_repeat};
 use bedplate_metal_language::ir::{Barrier, BarrierScope, FenceScope, MemoryFlags, MemoryId};
 
-use super::group_races::{Group, GroupRaces};
-use super::history::{Conflict, Histories};
+use super::access_info::{AccessInfo, ThreadAccess};
+use super::group_races::Group;
+use super::history::Conflict;
 use super::launch::{LaunchRaces, Schedule};
-use super::order::{Event, Kind, Order};
-use super::pages::{PAGE_CELLS, Pages};
-use super::private::{Kept, PrivateSteps};
-use super::reads::PendingReads;
-use super::sweep::{Sweep, Touch};
+use super::order::{Kind, Order};
+use super::private::Kept;
+use super::race::Race;
+use super::recorder::Recorder;
+use super::shadow::Shadow;
 use crate::access::{Accesses, FINDING_RACES};
-use crate::grid::SIMD_WIDTH;
-use crate::origin::Site;
 use crate::row::Input;
 use crate::threads::ThreadSet;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Race {
-    pub sweep: Sweep,
-    pub site: Site,
-    pub offset: usize,
-    pub earlier: Site,
-    pub earlier_kind: Kind,
-    pub hazard: Hazard,
-}
-
-/// Why two accesses are in no fixed order.
-#[derive(Clone, Copy, Debug)]
-pub enum Hazard {
-    /// No barrier lies between them.
-    NoBarrier,
-    /// The barrier between them does not name the memory.
-    Flags,
-    /// They would be ordered if the lanes of a SIMD group ran in lockstep.
-    Lockstep,
-    /// The earlier is by this other threadgroup.
-    Groups(Group),
-}
-
-/// The histories of one threadgroup array, or of one region of buffers.
-struct Shadow {
-    histories: Histories,
-    /// A cell holds `1 << shift` bytes.
-    shift: u32,
-    /// For a region. Its histories are in the order of these pages.
-    pages: Pages,
-    last_saved_chunk: Option<usize>,
-    /// For an array.
-    pending: PendingReads,
-    private: PrivateSteps,
-}
-
-impl Shadow {
-    /// The index of a region's page, which is about to be accessed. The last page had index `last`.
-    #[inline(always)]
-    fn turn_to(
-        &mut self,
-        (launch, region): (&LaunchRaces, usize),
-        kind: Kind,
-        number: usize,
-        last: usize,
-    ) -> Result<usize> {
-        let index = match self.pages.find(number, last.wrapping_add(1)) {
-            Some(index) => index,
-            None => self.pages.add(number)?,
-        };
-        let bytes = &launch.regions[region];
-        if let Schedule::Parallel(footprints) = &launch.schedule
-            && kind.writes()
-            && bytes.is_read()
-        {
-            footprints[region].save(bytes, number, &mut self.last_saved_chunk)?;
-        }
-        Ok(index)
-    }
-
-    /// Notes a region's cells in their pages alone. The memory is at `start` in the region.
-    fn mark(
-        &mut self,
-        region: (&LaunchRaces, usize),
-        kind: Kind,
-        start: usize,
-        accesses: &Accesses,
-    ) -> Result<()> {
-        let (shift, mut index) = (self.shift, usize::MAX);
-        for part in 0..accesses.size >> shift {
-            let first = ((start + accesses.base) >> shift) + part;
-            let cell_at = |offset: u32| first + (offset >> shift) as usize;
-            let mut rest = accesses.offsets;
-            while let Some(&offset) = rest.first() {
-                let (number, mut marks) = (cell_at(offset) / PAGE_CELLS, 0);
-                while let [offset, later @ ..] = rest
-                    && cell_at(*offset) / PAGE_CELLS == number
-                {
-                    marks |= 1 << (cell_at(*offset) % PAGE_CELLS);
-                    rest = later;
-                }
-                index = self.turn_to(region, kind, number, index)?;
-                self.pages.list[index].marks[kind as usize] |= marks;
-            }
-        }
-        Ok(())
-    }
-}
 
 pub struct Detector<'a> {
     launch: &'a LaunchRaces<'a>,
@@ -120,7 +30,7 @@ pub struct Detector<'a> {
     device: Order,
     threadgroup: Order,
     conflicts: Vec<Conflict>,
-    /// The distinct races of the last sweep.
+    /// The distinct races of the last step.
     pub found: Vec<Race>,
 }
 
@@ -156,14 +66,7 @@ impl<'a> Detector<'a> {
     }
 
     fn add_shadow(&mut self, cells: usize, bytes: usize, shift: u32) -> Result<()> {
-        let shadow = Shadow {
-            histories: Histories::new(cells)?,
-            shift,
-            pages: Pages::default(),
-            last_saved_chunk: None,
-            pending: PendingReads::default(),
-            private: PrivateSteps::new(bytes, shift)?,
-        };
+        let shadow = Shadow::new(cells, bytes, shift)?;
         try_push(&mut self.shadows, shadow, FINDING_RACES)
     }
 
@@ -175,8 +78,8 @@ impl<'a> Detector<'a> {
     pub fn start_group(&mut self, group: Group) -> Result<()> {
         self.device.start_group();
         self.threadgroup.start_group();
-        self.settle_arrays(true);
-        self.settle_regions();
+        self.mark_arrays_ordered(true);
+        self.mark_regions_ordered();
         match &self.launch.schedule {
             Schedule::Serial(groups) => lock(groups).start_group(group),
             _ => Ok(()),
@@ -216,15 +119,15 @@ impl<'a> Detector<'a> {
                 .barrier(scope, flags.map(|flags| flags.threadgroup), arriving, all);
         }
         if let (BarrierScope::Threadgroup, Some(flags)) = (scope, flags) {
-            self.settle_arrays(flags.threadgroup);
+            self.mark_arrays_ordered(flags.threadgroup);
             if flags.device {
-                self.settle_regions();
+                self.mark_regions_ordered();
             }
         }
     }
 
     /// Notes that every read so far is ordered for every thread, and perhaps every write.
-    fn settle_arrays(&mut self, with_writes: bool) {
+    fn mark_arrays_ordered(&mut self, with_writes: bool) {
         for shadow in &mut self.shadows[self.launch.regions.len()..] {
             shadow.pending.clear();
             if with_writes {
@@ -235,7 +138,7 @@ impl<'a> Detector<'a> {
     }
 
     /// Notes that every access to a buffer so far is ordered for every thread.
-    fn settle_regions(&mut self) {
+    fn mark_regions_ordered(&mut self) {
         // Groups that run one after another compare each access with the other groups' at once.
         if !self.launch.is_serial() {
             let regions = &mut self.shadows[..self.launch.regions.len()];
@@ -263,7 +166,12 @@ impl<'a> Detector<'a> {
 
     /// Records a step's accesses, before they are made, and adds their races to `found`.
     /// A plain write has `values`.
-    pub fn sweep(&mut self, kind: Kind, accesses: &Accesses, values: Option<Input>) -> Result<()> {
+    pub fn check_step(
+        &mut self,
+        kind: Kind,
+        accesses: &Accesses,
+        values: Option<Input>,
+    ) -> Result<()> {
         if kind.is_atomic() {
             self.device.atomic(kind.writes());
             self.threadgroup.atomic(kind.writes());
@@ -278,7 +186,7 @@ impl<'a> Detector<'a> {
         let Some((index, start)) = self.places[memory.0 as usize] else {
             return Ok(());
         };
-        let sweep = Sweep {
+        let info = AccessInfo {
             step,
             memory,
             kind,
@@ -287,10 +195,10 @@ impl<'a> Detector<'a> {
         let is_region = index < self.launch.regions.len();
         let order = self.order_of(index);
         order.now += 1;
-        let (now, horizon) = (order.now, order.horizon());
+        let (now, barrier_times) = (order.now, order.barrier_times());
         if !is_region {
             let pending = &mut self.shadows[index].pending;
-            if kind == Kind::Read && pending.try_keep(sweep, now, accesses)? {
+            if kind == Kind::Read && pending.try_keep(info, now, accesses)? {
                 return Ok(());
             } else if kind.writes() {
                 pending.note_write(&accesses.span);
@@ -300,13 +208,13 @@ impl<'a> Detector<'a> {
                 self.close_private(index)?;
                 pending
                     .iter()
-                    .try_for_each(|(sweep, time, reads)| self.record(sweep, time, reads))?;
+                    .try_for_each(|(info, time, reads)| self.record(info, time, reads))?;
                 pending.clear();
                 self.shadows[index].pending = pending;
             }
         }
         let shadow = &mut self.shadows[index];
-        let step = (sweep, now, horizon);
+        let step = (info, now, barrier_times);
         match shadow.private.try_keep(step, (start, accesses), values)? {
             Kept::No => self.close_private(index)?,
             Kept::First if is_region => {
@@ -315,12 +223,12 @@ impl<'a> Detector<'a> {
             Kept::First | Kept::Again => return Ok(()),
         }
         let places = accesses.threads.iter().zip(accesses.offsets).enumerate();
-        let touches = places.map(|(place, (&thread, &offset))| Touch {
+        let accesses = places.map(|(place, (&thread, &offset))| ThreadAccess {
             thread,
             offset: base + offset as usize,
             bits: values.map_or(0, |values| values.get(place)),
         });
-        self.record(sweep, now, touches)
+        self.record(info, now, accesses)
     }
 
     fn order_of(&mut self, shadow: usize) -> &mut Order {
@@ -337,12 +245,12 @@ impl<'a> Detector<'a> {
             return Ok(());
         }
         let log = mem::take(&mut self.shadows[shadow].private.log);
-        let present = self.order_of(shadow).horizon();
-        for (step, horizon, touches) in log.iter() {
-            self.order_of(shadow).set_horizon(horizon);
-            self.record(step.sweep, step.time, touches)?;
+        let present = self.order_of(shadow).barrier_times();
+        for (step, barrier_times, accesses) in log.iter() {
+            self.order_of(shadow).set_barrier_times(barrier_times);
+            self.record(step.info, step.time, accesses)?;
         }
-        self.order_of(shadow).set_horizon(present);
+        self.order_of(shadow).set_barrier_times(present);
         self.shadows[shadow].private.log = log;
         Ok(())
     }
@@ -350,18 +258,18 @@ impl<'a> Detector<'a> {
     #[inline(always)]
     fn record(
         &mut self,
-        sweep: Sweep,
+        info: AccessInfo,
         time: u64,
-        touches: impl Iterator<Item = Touch>,
+        accesses: impl Iterator<Item = ThreadAccess>,
     ) -> Result<()> {
-        let (index, start) = self.places[sweep.memory.0 as usize].expect("it is watched");
+        let (index, start) = self.places[info.memory.0 as usize].expect("it is watched");
         let is_region = index < self.launch.regions.len();
         let mut groups = match &self.launch.schedule {
             Schedule::Serial(groups) if is_region => Some(lock(groups)),
             _ => None,
         };
-        let mut pass = Pass {
-            sweep,
+        let mut recorder = Recorder {
+            info,
             time,
             start,
             order: if is_region {
@@ -377,162 +285,6 @@ impl<'a> Detector<'a> {
             conflicts: &mut self.conflicts,
             races: &mut self.found,
         };
-        // Neighbouring lanes that do the same to one place are one event.
-        let mut touches = touches.peekable();
-        while let Some(first) = touches.next() {
-            let mut lanes = 1 << (first.thread % SIMD_WIDTH);
-            let is_same = |next: &Touch| {
-                (next.offset, next.bits) == (first.offset, first.bits)
-                    && next.thread / SIMD_WIDTH == first.thread / SIMD_WIDTH
-            };
-            while let Some(next) = touches.next_if(is_same) {
-                lanes |= 1 << (next.thread % SIMD_WIDTH);
-            }
-            pass.access(first, lanes)?;
-        }
-        Ok(())
-    }
-}
-
-/// A [`Sweep`] in progress.
-struct Pass<'a> {
-    sweep: Sweep,
-    time: u64,
-    /// The memory's offset in the shadow.
-    start: usize,
-    order: &'a Order,
-    launch: &'a LaunchRaces<'a>,
-    region: Option<usize>,
-    groups: Option<&'a mut GroupRaces>,
-    shadow: &'a mut Shadow,
-    /// The number and the index of the last page.
-    page: (usize, usize),
-    conflicts: &'a mut Vec<Conflict>,
-    races: &'a mut Vec<Race>,
-}
-
-impl Pass<'_> {
-    #[inline(always)]
-    fn access(&mut self, touch: Touch, lanes: u32) -> Result<()> {
-        let (
-            Sweep {
-                step, kind, size, ..
-            },
-            shift,
-        ) = (self.sweep, self.shadow.shift);
-        let event = Event {
-            time: self.time,
-            lanes,
-            base: Site::new(step, touch.thread / SIMD_WIDTH * SIMD_WIDTH),
-        };
-        let first = (self.start + touch.offset) >> shift;
-        for part in 0..size >> shift {
-            let value =
-                (touch.bits >> ((8 * part) << shift)) as u32 & (u32::MAX >> (32 - (8 << shift)));
-            let mut cell = first + part;
-            if let Some(region) = self.region {
-                if self.groups.is_some() {
-                    self.compare_groups((region, cell), (event.site(lanes), value), touch.offset)?;
-                }
-                if cell / PAGE_CELLS != self.page.0 {
-                    let number = cell / PAGE_CELLS;
-                    let index =
-                        self.shadow
-                            .turn_to((self.launch, region), kind, number, self.page.1)?;
-                    self.shadow.histories.grow_to((index + 1) * PAGE_CELLS)?;
-                    self.page = (number, index);
-                }
-                self.shadow.pages.list[self.page.1].marks[kind as usize] |=
-                    1 << (cell % PAGE_CELLS);
-                cell = self.page.1 * PAGE_CELLS + cell % PAGE_CELLS;
-            }
-            let histories = &mut self.shadow.histories;
-            let is_done = match kind {
-                Kind::Read => histories.try_read(cell, event, self.order),
-                Kind::Write => histories.try_write(cell, event, value, self.order),
-                _ => false,
-            };
-            if !is_done {
-                histories.access(cell, (kind, event, value), self.order, self.conflicts)?;
-                self.name_conflicts(touch.offset);
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn compare_groups(
-        &mut self,
-        cell: (usize, usize),
-        (site, value): (Site, u32),
-        offset: usize,
-    ) -> Result<()> {
-        let (Some(groups), sweep) = (&mut self.groups, self.sweep) else {
-            return Ok(());
-        };
-        groups.access(
-            cell,
-            (sweep.kind, site, value),
-            self.order,
-            |earlier_kind, earlier, group| {
-                let hazard = Hazard::Groups(group);
-                note(
-                    self.races,
-                    Race {
-                        sweep,
-                        site,
-                        offset,
-                        earlier,
-                        earlier_kind,
-                        hazard,
-                    },
-                );
-            },
-        )
-    }
-
-    fn name_conflicts(&mut self, offset: usize) {
-        for Conflict {
-            earlier,
-            earlier_kind,
-            earlier_site,
-            later_site: site,
-        } in self.conflicts.drain(..)
-        {
-            let lanes = 1 << (earlier_site.thread() % SIMD_WIDTH);
-            let earlier = Event { lanes, ..earlier };
-            let [by_barrier, by_execution] = [&self.order.barriers, &self.order.execution]
-                .map(|timeline| timeline.unordered_lanes(&earlier, site.thread()) == 0);
-            let in_simd_group = earlier.simd_group() == site.thread() / SIMD_WIDTH;
-            // Lockstep gives no order to the lanes of one step.
-            let by_lockstep = self.region.is_some() && in_simd_group && earlier.time != self.time;
-            let hazard = if by_barrier && by_execution && !in_simd_group {
-                Hazard::Flags
-            } else if by_barrier || by_lockstep {
-                Hazard::Lockstep
-            } else {
-                Hazard::NoBarrier
-            };
-            let (sweep, earlier) = (self.sweep, earlier_site);
-            note(
-                self.races,
-                Race {
-                    sweep,
-                    site,
-                    offset,
-                    earlier,
-                    earlier_kind,
-                    hazard,
-                },
-            );
-        }
-    }
-}
-
-/// Adds `race`, unless there is one like it with the same step.
-fn note(races: &mut Vec<Race>, race: Race) {
-    let key = |race: &Race| (race.earlier.step(), mem::discriminant(&race.hazard));
-    if races.iter().all(|known| key(known) != key(&race)) {
-        races.push(race);
+        recorder.record_all(accesses)
     }
 }

@@ -18,7 +18,7 @@ pub struct Group {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Visit {
+struct GroupAccess {
     /// An index into `GroupRaces::groups`, or 0 for none.
     group: u32,
     site: Site,
@@ -28,7 +28,7 @@ struct Visit {
 #[derive(Clone, Copy, Default)]
 struct Cell {
     /// For each [`Kind`], the latest by the first group that is not known to be ordered.
-    visits: [Visit; 4],
+    accesses: [GroupAccess; 4],
     value: u32,
     /// The last group that wrote `value`, or 0.
     writer: u32,
@@ -85,20 +85,20 @@ impl GroupRaces {
             return Ok(());
         }
         let is_same = kind == Kind::Write && cell.writer != 0 && cell.value == value;
-        let is_unordered = |visit: Visit| {
-            let released = self.groups[visit.group as usize].1;
-            let is_fenced = order.has_acquired && visit.time < released;
-            visit.group != 0 && visit.group != group && !is_fenced
+        let is_unordered = |access: GroupAccess| {
+            let released = self.groups[access.group as usize].1;
+            let is_fenced = order.has_acquired && access.time < released;
+            access.group != 0 && access.group != group && !is_fenced
         };
-        for (earlier, visit) in Kind::ALL.into_iter().zip(cell.visits) {
+        for (earlier, access) in Kind::ALL.into_iter().zip(cell.accesses) {
             let is_repeat = earlier == Kind::Write && is_same && !cell.has_varied;
-            if earlier.conflicts_with(kind) && !is_repeat && is_unordered(visit) {
-                found(earlier, visit.site, self.groups[visit.group as usize].0);
+            if earlier.conflicts_with(kind) && !is_repeat && is_unordered(access) {
+                found(earlier, access.site, self.groups[access.group as usize].0);
             }
         }
-        if !is_unordered(cell.visits[kind as usize]) {
+        if !is_unordered(cell.accesses[kind as usize]) {
             let time = order.now;
-            cell.visits[kind as usize] = Visit { group, site, time };
+            cell.accesses[kind as usize] = GroupAccess { group, site, time };
         }
         if kind == Kind::Write {
             cell.has_varied |= cell.writer != 0 && !is_same;

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `state`, `steps` | what a machine keeps and does for these rules, beyond running a step |
 //! | `usage`, `scan` | what a kernel does with its buffers |
-//! | `sweep`, `detector` | takes each step's accesses, and names their races |
+//! | `access_info`, `detector` | takes each step's accesses, and each barrier |
+//! | `shadow`, `recorder`, `race` | what is kept for each memory, entering accesses there, and what that finds |
 //! | `order`, `history` | what orders a threadgroup's accesses, and what each cell remembers |
 //! | `deferred`, `reads`, `private` | accesses that cannot race yet, and so wait outside the histories |
 //! | `regions`, `pages` | the buffers that can race, and the parts of them that a group touches |
@@ -13,6 +14,7 @@
 //! | `endless` | loops that cannot end |
 //! | `reports` | the faults, their rules and their words |
 
+mod access_info;
 mod deferred;
 mod detector;
 mod endless;
@@ -26,21 +28,22 @@ mod oracle;
 mod order;
 mod pages;
 mod private;
+mod race;
 mod reads;
+mod recorder;
 mod regions;
 mod reports;
 mod scan;
+mod shadow;
 mod state;
 mod steps;
-mod sweep;
 mod usage;
 
-use detector::{Detector, Hazard, Race};
 pub use endless::is_endless;
 pub use group_races::Group;
 pub use launch::LaunchRaces;
 pub use order::Kind;
-pub use reports::{Breach, rule_of_mark};
+pub use reports::{Violation, rule_of_mark};
 pub use scan::access_of;
 pub use state::Strict;
 pub use usage::Usage;

@@ -7,9 +7,10 @@ use bedplate_metal_language::ir::{
 };
 use rand_mt::Mt;
 
+use super::access_info::{AccessInfo, ThreadAccess};
+use super::detector::Detector;
 use super::regions::{Parameter, written_regions};
-use super::sweep::{Sweep, Touch};
-use super::{Detector, Group, Kind, LaunchRaces};
+use super::{Group, Kind, LaunchRaces};
 use crate::access::{Access, Accesses};
 use crate::origin::Site;
 use crate::row::Input;
@@ -25,7 +26,7 @@ const STARTS: [usize; 3] = [0, 62, 1000];
 #[derive(Clone, Copy)]
 enum Step {
     Barrier(Barrier, ThreadSet),
-    Access(Sweep, Touch),
+    Access(AccessInfo, ThreadAccess),
 }
 
 /// An access, with the threads that are ordered after it.
@@ -66,10 +67,10 @@ fn first_race(groups: &[Vec<Step>]) -> Option<usize> {
                 }
             }
             Step::Access(
-                Sweep {
+                AccessInfo {
                     kind, memory, size, ..
                 },
-                Touch { thread, offset, .. },
+                ThreadAccess { thread, offset, .. },
             ) => {
                 let memory = memory.0 as usize;
                 let (start, end) = (STARTS[memory] + offset, STARTS[memory] + offset + size);
@@ -136,13 +137,13 @@ fn detect(groups: &[Vec<Step>], is_serial: bool) -> (Option<usize>, bool) {
                     detector.barrier(barrier, &arriving, &ThreadSet::first(THREADS))
                 }
                 Step::Access(
-                    Sweep {
+                    AccessInfo {
                         step,
                         memory,
                         kind,
                         size,
                     },
-                    Touch {
+                    ThreadAccess {
                         thread,
                         offset,
                         bits,
@@ -157,7 +158,7 @@ fn detect(groups: &[Vec<Step>], is_serial: bool) -> (Option<usize>, bool) {
                     let words = [bits as u32];
                     let value = (kind == Kind::Write).then(|| input(&words));
                     detector
-                        .sweep(kind, &Accesses::one(access, &[thread]), value)
+                        .check_step(kind, &Accesses::one(access, &[thread]), value)
                         .unwrap();
                 }
             }
@@ -200,13 +201,13 @@ fn random_step(random: &mut Mt, step: usize, busy: &[usize]) -> Step {
     let thread = busy[below(busy.len())];
     let memory = MemoryId(memory as u32);
     Step::Access(
-        Sweep {
+        AccessInfo {
             step,
             memory,
             kind,
             size,
         },
-        Touch {
+        ThreadAccess {
             thread,
             offset,
             bits,
@@ -320,7 +321,7 @@ fn races_of_whole_steps(seed: u32) -> (Vec<String>, bool) {
             let (common, varies) = (below(3), below(3) == 0);
             let words = [(); 4].map(|()| if varies { below(3) } else { common } as u32);
             let values = (kind == Kind::Write).then(|| input(&words));
-            detector.sweep(kind, &accesses, values).unwrap();
+            detector.check_step(kind, &accesses, values).unwrap();
             races.extend(detector.found.drain(..).map(|race| format!("{race:?}")));
         }
         detector.end_group().unwrap();

@@ -8,6 +8,7 @@ use bedplate_metal_language::ir::{BarrierScope, FenceScope};
 
 use crate::grid::SIMD_WIDTH;
 use crate::origin::Site;
+use crate::races::merge_clocks;
 use crate::threads::{SIMD_GROUPS, ThreadSet, threads_of};
 
 /// What an access does.
@@ -109,15 +110,7 @@ impl Timeline {
             }
             let end = self.partial.len().max((group + 1) * SIMD_WIDTH);
             self.partial.resize(end, [0; SIMD_WIDTH]);
-            // Merge the lanes' vector clocks, so that order carries through a chain of barriers.
-            let mut shared = [0; SIMD_WIDTH];
-            for thread in threads_of(group, lanes) {
-                for (shared, known) in shared.iter_mut().zip(self.partial[thread]) {
-                    *shared = known.max(*shared);
-                }
-                shared[thread % SIMD_WIDTH] = now;
-            }
-            threads_of(group, lanes).for_each(|thread| self.partial[thread] = shared);
+            merge_clocks(&mut self.partial, group, lanes, now);
         }
     }
 
@@ -184,7 +177,7 @@ struct Release {
 
 /// All of an [`Order`] that bears on the history of a cell which only one thread touches.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Horizon {
+pub struct BarrierTimes {
     last_barrier: u64,
     memory: u64,
     execution: u64,
@@ -233,8 +226,8 @@ impl Order {
     }
 
     #[inline]
-    pub fn horizon(&self) -> Horizon {
-        Horizon {
+    pub fn barrier_times(&self) -> BarrierTimes {
+        BarrierTimes {
             last_barrier: self.last_barrier,
             memory: self.memory.group,
             execution: self.execution.group,
@@ -242,9 +235,9 @@ impl Order {
     }
 
     /// Goes back to when a deferred access was made, or forward again.
-    pub fn set_horizon(&mut self, horizon: Horizon) {
-        self.last_barrier = horizon.last_barrier;
-        (self.memory.group, self.execution.group) = (horizon.memory, horizon.execution);
+    pub fn set_barrier_times(&mut self, barrier_times: BarrierTimes) {
+        self.last_barrier = barrier_times.last_barrier;
+        (self.memory.group, self.execution.group) = (barrier_times.memory, barrier_times.execution);
     }
 
     /// The timeline that must order an access of this kind before a later one.

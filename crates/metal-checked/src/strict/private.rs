@@ -10,9 +10,9 @@ use bedplate_base::error::Result;
 use bedplate_base::memory::try_push;
 use bedplate_metal_language::ir::MemoryId;
 
+use super::access_info::{AccessInfo, ThreadAccess};
 use super::deferred::{Deferred, Pattern, Patterns, try_extend};
-use super::order::{Horizon, Kind};
-use super::sweep::{Sweep, Touch};
+use super::order::{BarrierTimes, Kind};
 use crate::access::{Accesses, FINDING_RACES};
 use crate::races::touched::Touched;
 use crate::row::Input;
@@ -43,7 +43,7 @@ pub struct Log {
 
 struct Step {
     deferred: Deferred,
-    horizon: Horizon,
+    barrier_times: BarrierTimes,
     run: usize,
     written: Range<usize>,
 }
@@ -56,7 +56,7 @@ struct Run {
     /// Its steps before this time would leave no trace in the histories.
     matters_from: u64,
     /// The time of its last step, if that was a read.
-    last_read: Option<(u64, Horizon)>,
+    last_read: Option<(u64, BarrierTimes)>,
     /// Where the values of its last write are. Empty if there was none.
     written: Range<usize>,
     has_been_read: bool,
@@ -98,13 +98,13 @@ impl PrivateSteps {
     /// Their memory is at `start` in its region.
     pub fn try_keep(
         &mut self,
-        (sweep, time, horizon): (Sweep, u64, Horizon),
+        (info, time, barrier_times): (AccessInfo, u64, BarrierTimes),
         (start, accesses): (usize, &Accesses),
         values: Option<Input>,
     ) -> Result<Kept> {
         if !self.is_open
-            || sweep.kind.is_atomic()
-            || (sweep.kind == Kind::Write && sweep.size > size_of::<u32>())
+            || info.kind.is_atomic()
+            || (info.kind == Kind::Write && info.size > size_of::<u32>())
             || values.is_some_and(|values| values.uniform.is_some())
             || !self.log.make_room()
         {
@@ -117,7 +117,7 @@ impl PrivateSteps {
         let run = &mut log.runs[index];
         let (is_first, written) = match values {
             None => {
-                run.last_read = Some((time, horizon));
+                run.last_read = Some((time, barrier_times));
                 (!std::mem::replace(&mut run.has_been_read, true), 0..0)
             }
             Some(values) => {
@@ -129,8 +129,8 @@ impl PrivateSteps {
                 match run.last_read.take() {
                     // As in a sum: a cell that is read and then changed remembers only those two.
                     Some((read, then))
-                        if then == horizon
-                            && sweep.size == 1 << self.shift
+                        if then == barrier_times
+                            && info.size == 1 << self.shift
                             && all_differ(old, new) =>
                     {
                         run.matters_from = read;
@@ -147,11 +147,11 @@ impl PrivateSteps {
         let pattern = run.pattern.clone();
         let step = Step {
             deferred: Deferred {
-                sweep,
+                info,
                 time,
                 pattern,
             },
-            horizon,
+            barrier_times,
             run: index,
             written,
         };
@@ -222,14 +222,17 @@ impl Log {
         self.values.len().max(self.patterns.access_count()) < MAX_ACCESSES
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Deferred, Horizon, impl Iterator<Item = Touch>)> {
+    pub fn iter(
+        &self,
+    ) -> impl Iterator<Item = (&Deferred, BarrierTimes, impl Iterator<Item = ThreadAccess>)> {
         let steps = self.steps.iter().filter(|step| step.matters(&self.runs));
         steps.map(|step| {
             let values = &self.values[step.written.clone()];
             (
                 &step.deferred,
-                step.horizon,
-                self.patterns.touches(&step.deferred.pattern, values),
+                step.barrier_times,
+                self.patterns
+                    .thread_accesses(&step.deferred.pattern, values),
             )
         })
     }

@@ -8,9 +8,10 @@ use std::ops::Range;
 use bedplate_base::error::Result;
 use bedplate_base::memory::try_push;
 
+use super::access_info::{AccessInfo, ThreadAccess};
 use super::deferred::{Deferred, Patterns};
-use super::sweep::{Sweep, Touch};
 use crate::access::{Accesses, FINDING_RACES};
+use crate::races::spans::{cover, overlap};
 
 const MAX_READS: usize = 1 << 18;
 
@@ -22,15 +23,6 @@ pub struct PendingReads {
     span: Range<usize>,
     steps: Vec<Deferred>,
     patterns: Patterns,
-}
-
-fn overlap(first: &Range<usize>, second: &Range<usize>) -> bool {
-    first.start < second.end && second.start < first.end
-}
-
-fn cover(range: &mut Range<usize>, more: &Range<usize>) {
-    let start = if range.end == 0 { more } else { &*range }.start;
-    *range = start.min(more.start)..range.end.max(more.end);
 }
 
 impl PendingReads {
@@ -50,7 +42,7 @@ impl PendingReads {
 
     /// Keeps these reads if they cannot race with an earlier write, and says whether it did.
     #[inline]
-    pub fn try_keep(&mut self, sweep: Sweep, time: u64, reads: &Accesses) -> Result<bool> {
+    pub fn try_keep(&mut self, info: AccessInfo, time: u64, reads: &Accesses) -> Result<bool> {
         let count = self.patterns.access_count() + reads.offsets.len();
         if overlap(&self.written, &reads.span) || count > MAX_READS {
             return Ok(false);
@@ -59,7 +51,7 @@ impl PendingReads {
         try_push(
             &mut self.steps,
             Deferred {
-                sweep,
+                info,
                 time,
                 pattern,
             },
@@ -74,12 +66,14 @@ impl PendingReads {
     }
 
     /// Each step's reads, with their time.
-    pub fn iter(&self) -> impl Iterator<Item = (Sweep, u64, impl Iterator<Item = Touch>)> {
+    pub fn iter(
+        &self,
+    ) -> impl Iterator<Item = (AccessInfo, u64, impl Iterator<Item = ThreadAccess>)> {
         self.steps.iter().map(|step| {
             (
-                step.sweep,
+                step.info,
                 step.time,
-                self.patterns.touches(&step.pattern, &[]),
+                self.patterns.thread_accesses(&step.pattern, &[]),
             )
         })
     }

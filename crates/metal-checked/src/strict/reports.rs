@@ -3,14 +3,16 @@
 use bedplate_metal_language::Rule;
 use bedplate_metal_language::ir::{MemoryId, Operation};
 
+use super::fast_math;
+use super::order::Kind;
+use super::race::{Hazard, Race};
 use super::scan::{access_of, is_sum};
-use super::{Hazard, Kind, Race, fast_math};
 use crate::grid::position_in;
 use crate::origin::Site;
 use crate::reporter::Reporter;
 use crate::steps::{Bytecode, Step};
 
-pub enum Breach {
+pub enum Violation {
     Race(Race),
     Misaligned {
         memory: MemoryId,
@@ -30,7 +32,7 @@ pub enum Breach {
     EndlessLoop,
 }
 
-impl Breach {
+impl Violation {
     /// The rule, and the site that the report quotes beside its own.
     pub fn rule(&self, code: &Bytecode) -> (Rule, Option<Site>) {
         let rule = match self {
@@ -49,7 +51,7 @@ impl Race {
     /// The later and the earlier access as the source has them, whatever they counted as.
     fn kinds(&self, code: &Bytecode) -> [Kind; 2] {
         [
-            (self.site, self.sweep.kind),
+            (self.site, self.info.kind),
             (self.earlier, self.earlier_kind),
         ]
         .map(|(site, counted)| {
@@ -66,7 +68,7 @@ impl Race {
     /// The parameter of the earlier access, if it is not that of the later one.
     fn alias(&self, code: &Bytecode) -> Option<MemoryId> {
         let (memory, _) = access_of(&code.steps[self.earlier.step()])?;
-        (memory != self.sweep.memory).then_some(memory)
+        (memory != self.info.memory).then_some(memory)
     }
 
     fn rule(&self, code: &Bytecode) -> Rule {
@@ -95,10 +97,10 @@ pub fn rule_of_mark(code: &Bytecode, source: Site) -> Rule {
 }
 
 impl Reporter<'_> {
-    pub(crate) fn describe_breach(&self, breach: &Breach) -> String {
-        match *breach {
-            Breach::Race(ref race) => self.describe_race(race),
-            Breach::Misaligned {
+    pub(crate) fn describe_violation(&self, violation: &Violation) -> String {
+        match *violation {
+            Violation::Race(ref race) => self.describe_race(race),
+            Violation::Misaligned {
                 memory,
                 offset,
                 bytes,
@@ -107,19 +109,19 @@ impl Reporter<'_> {
                  a packed vector needs only its scalar's alignment",
                 self.memory(memory)
             ),
-            Breach::InnerBounds { index, length } => {
+            Violation::InnerBounds { index, length } => {
                 format!("an index leaves its row or member: element {index} of {length}")
             }
-            Breach::UnequalDistance { other } => format!(
+            Violation::UnequalDistance { other } => format!(
                 "divergent shuffle: {}, of the same SIMD group, passes another distance or mask",
                 self.thread(other)
             ),
-            Breach::ShortSimdGroup { lanes } => {
+            Violation::ShortSimdGroup { lanes } => {
                 format!(
                     "a matrix operation needs a whole SIMD group, and this one has {lanes} threads"
                 )
             }
-            Breach::EndlessLoop => {
+            Violation::EndlessLoop => {
                 "this loop never ends: nothing that could end it changes in it".to_owned()
             }
         }
@@ -159,9 +161,9 @@ impl Reporter<'_> {
         };
         format!(
             "race on {}: this {} of element {} and {article} {}{through} by {other} at {} {reason}",
-            self.memory(race.sweep.memory),
+            self.memory(race.info.memory),
             noun(kind),
-            race.offset / race.sweep.size,
+            race.offset / race.info.size,
             noun(earlier_kind),
             self.line(race.earlier)
         )

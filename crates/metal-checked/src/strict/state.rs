@@ -4,12 +4,13 @@ use bedplate_base::error::Result;
 use bedplate_metal_language::Rule;
 use bedplate_metal_language::ir::Space;
 
-use super::reports::Breach;
-use super::{Detector, Kind, LaunchRaces};
+use super::detector::Detector;
+use super::launch::LaunchRaces;
+use super::order::Kind;
+use super::reports::Violation;
 use crate::access::Accesses;
 use crate::fault::{Cause, Outcome, fault};
 use crate::fault_log::FaultLog;
-use crate::origin::Site;
 use crate::policy::KernelPolicy;
 use crate::row::Input;
 use crate::steps::Bytecode;
@@ -57,18 +58,16 @@ impl<'a> Strict<'a> {
         if !self.races.watches(accesses.memory) && !kind.is_atomic() {
             return Ok(());
         }
-        self.races.sweep(kind, accesses, values).map_err(|error| {
-            fault(
-                Site::new(accesses.step, accesses.threads[0]),
-                Cause::OutOfMemory(error),
-            )
-        })?;
+        self.races
+            .check_step(kind, accesses, values)
+            .map_err(|error| fault(accesses.first_site(), Cause::OutOfMemory(error)))?;
         let mut races = self
             .races
             .found
             .drain(..)
             .filter(|race| race.is_fault(self.code));
-        races
-            .try_for_each(|race| faults.report(fault(race.site, Cause::Strict(Breach::Race(race)))))
+        races.try_for_each(|race| {
+            faults.report(fault(race.site, Cause::Strict(Violation::Race(race))))
+        })
     }
 }

@@ -4,7 +4,7 @@ use bedplate_metal_language::evaluate::to_integer;
 use bedplate_metal_language::ir::{Check, Operation, Shuffle};
 
 use super::fast_math;
-use super::reports::Breach;
+use super::reports::Violation;
 use crate::access::byte_offset;
 use crate::arithmetic::small_limit;
 use crate::fault::{Cause, Outcome, fault};
@@ -15,9 +15,9 @@ use crate::row::{Input, is_wide};
 use crate::threads::threads_of;
 
 impl Machine<'_> {
-    fn report_breach(&self, step: usize, thread: usize, breach: Breach) -> Outcome {
+    fn report_violation(&self, step: usize, thread: usize, violation: Violation) -> Outcome {
         self.faults
-            .report(fault(Site::new(step, thread), Cause::Strict(breach)))
+            .report(fault(Site::new(step, thread), Cause::Strict(violation)))
     }
 
     pub(crate) fn check(&mut self, step: usize, check: Check) -> Outcome {
@@ -43,7 +43,7 @@ impl Machine<'_> {
                 self.report_first(step, index, |bits| {
                     let (memory, offset) =
                         (address.memory, byte_offset(address, index.scalar, bits));
-                    (offset % i64::from(bytes) != 0).then_some(Breach::Misaligned {
+                    (offset % i64::from(bytes) != 0).then_some(Violation::Misaligned {
                         memory,
                         offset,
                         bytes,
@@ -66,7 +66,7 @@ impl Machine<'_> {
                 self.report_first(step, index, |bits| {
                     let index = to_integer(index.scalar, bits);
                     (!(0..length.into()).contains(&index))
-                        .then_some(Breach::InnerBounds { index, length })
+                        .then_some(Violation::InnerBounds { index, length })
                 })
             }
             Check::Fence(scope, flags) => {
@@ -78,12 +78,12 @@ impl Machine<'_> {
         }
     }
 
-    /// Reports the first thread whose `index` is a breach. The access reports an uninitialised one.
+    /// Reports the first thread whose `index` is a violation. The access reports an uninitialised one.
     fn report_first(
         &self,
         step: usize,
         index: Input,
-        breach_of: impl Fn(u64) -> Option<Breach>,
+        violation_of: impl Fn(u64) -> Option<Violation>,
     ) -> Outcome {
         let threads = self.active.list();
         let threads = if index.uniform.is_some() {
@@ -94,8 +94,8 @@ impl Machine<'_> {
         let mut known = threads
             .iter()
             .filter(|&&thread| index.origin(thread) == Origin::INITIALISED);
-        match known.find_map(|&thread| Some((thread, breach_of(index.get(thread))?))) {
-            Some((thread, breach)) => self.report_breach(step, thread, breach),
+        match known.find_map(|&thread| Some((thread, violation_of(index.get(thread))?))) {
+            Some((thread, violation)) => self.report_violation(step, thread, violation),
             None => Ok(()),
         }
     }
@@ -163,7 +163,7 @@ impl Machine<'_> {
             if let Some(other) =
                 threads_of(group, lanes).find(|&other| amount.get(other) != amount.get(first))
             {
-                return self.report_breach(step, first, Breach::UnequalDistance { other });
+                return self.report_violation(step, first, Violation::UnequalDistance { other });
             }
         }
         Ok(())
@@ -181,10 +181,10 @@ impl Machine<'_> {
         let last = self.active.simd_span().end - 1;
         match self.all.0[last] {
             u32::MAX => Ok(()),
-            lanes => self.report_breach(
+            lanes => self.report_violation(
                 step,
                 last * SIMD_WIDTH,
-                Breach::ShortSimdGroup {
+                Violation::ShortSimdGroup {
                     lanes: lanes.count_ones(),
                 },
             ),
@@ -194,10 +194,10 @@ impl Machine<'_> {
     /// It always fails, since the group could not go on.
     pub(crate) fn stop_endless_loop(&self, step: usize) -> Outcome {
         let thread = self.active.list()[0];
-        self.report_breach(step, thread, Breach::EndlessLoop)?;
+        self.report_violation(step, thread, Violation::EndlessLoop)?;
         Err(fault(
             Site::new(step, thread),
-            Cause::Strict(Breach::EndlessLoop),
+            Cause::Strict(Violation::EndlessLoop),
         ))
     }
 }

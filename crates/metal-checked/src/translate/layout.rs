@@ -5,6 +5,7 @@ use bedplate_base::memory::{try_collect, try_push, try_repeat};
 use bedplate_metal_language::ir::{Kernel, MatrixAction, Operation, Register};
 
 use crate::steps::Step;
+use crate::strict::{Kind, access_of};
 
 /// What memory is wanted for, in the error that says there is none.
 pub const PURPOSE: &str = "translating a kernel for the interpreter";
@@ -32,15 +33,9 @@ pub fn link(steps: &mut [Step]) {
 pub fn stored_to(steps: &[Step], kernel: &Kernel) -> Result<Vec<bool>> {
     let mut stored_to = try_repeat(false, kernel.memories.len(), PURPOSE)?;
     for step in steps {
-        let address = match step {
-            Step::Store(address, _) => address,
-            Step::Matrix(action) => match &**action {
-                MatrixAction::Store { tile, .. } => &tile.start,
-                _ => continue,
-            },
-            _ => continue,
-        };
-        stored_to[address.memory.0 as usize] = true;
+        if let Some((memory, Kind::Write)) = access_of(step) {
+            stored_to[memory.0 as usize] = true;
+        }
     }
     Ok(stored_to)
 }

@@ -2,8 +2,8 @@
 
 use bedplate_base::error::Result;
 use bedplate_metal_language::ir::{
-    Action, Address, Atomic, AtomicOperation, Barrier, BarrierScope, Binary, MatrixAction, Memory,
-    MemoryId, Operand, Operation, Scalar, Space,
+    Action, Address, Atomic, AtomicOperation, Barrier, BarrierScope, Binary, Memory, MemoryId,
+    Operand, Operation, Scalar, Space,
 };
 
 use super::context::malformed;
@@ -70,12 +70,7 @@ impl<'a> Importer<'a> {
                 scale,
                 offset,
             });
-            let writes = match &chosen {
-                Action::Atomic(atomic) => atomic.operation != AtomicOperation::Load,
-                Action::Matrix(action) => matches!(**action, MatrixAction::Store { .. }),
-                other => matches!(other, Action::Store(..)),
-            };
-            if writes && self.is_read_only(memory) {
+            if chosen.stored_address().is_some() && self.is_read_only(memory) {
                 // Out of bounds, if a thread ever takes this way.
                 let memory = self.scratch_memory("const or constant memory");
                 let beyond = Address {

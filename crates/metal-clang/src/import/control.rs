@@ -226,25 +226,15 @@ impl<'a> Importer<'a> {
     }
 }
 
-fn inner(statement: &Statement) -> [&[Statement]; 2] {
-    match &statement.action {
-        Action::If {
-            then, otherwise, ..
-        } => [then, otherwise],
-        Action::Loop { head, body, .. } => [head, body],
-        Action::Block { body, .. } => [body, &[]],
-        _ => [&[], &[]],
-    }
-}
-
 fn breaks_to(body: &[Statement], label: Label) -> bool {
     body.iter().rev().any(|statement| {
         statement.action == Action::Break(label)
-            || inner(statement).iter().any(|body| breaks_to(body, label))
+            || statement.action.bodies().any(|body| breaks_to(body, label))
     })
 }
 
 fn depth(body: &[Statement]) -> usize {
-    let nested = body.iter().flat_map(inner).filter(|body| !body.is_empty());
+    let nested = body.iter().flat_map(|each| each.action.bodies());
+    let nested = nested.filter(|body| !body.is_empty());
     nested.map(|body| 1 + depth(body)).max().unwrap_or(0)
 }

@@ -4,9 +4,6 @@
 //! that is written in a loop or on one side of a branch may be read after it.
 
 use bedplate_metal_language::ir::{Action, Operand, Register, Statement};
-use bedplate_metal_language::operands::{
-    Operands, operands_of, operands_of_atomic, operands_of_check, operands_of_matrix,
-};
 
 /// A statement, by the number of its list and its index there. A loop's head and body are one list.
 type Place = (usize, usize);
@@ -45,23 +42,13 @@ impl Scopes {
             .enumerate()
         {
             let here = (list, index);
-            let (read, written): (Operands<'_>, _) = match &mut statement.action {
-                Action::Assign(register, operation) => (operands_of(operation), Some(*register)),
-                Action::UndefRegister(register) => (Operands::new(), Some(*register)),
-                Action::Store(address, value) => {
-                    ([&mut address.index, value].into_iter().collect(), None)
-                }
-                Action::Atomic(atomic) => (operands_of_atomic(atomic), None),
-                Action::Matrix(action) => (operands_of_matrix(action), None),
-                Action::Check(check) => (operands_of_check(check), None),
-                Action::If { condition, .. } => ([condition].into_iter().collect(), None),
-                _ => (Operands::new(), None),
-            };
-            read.into_iter()
-                .for_each(|operand| self.note(*operand, here, false));
-            written
-                .into_iter()
-                .for_each(|register| self.note(Operand::Register(register), here, true));
+            for operand in statement.action.operands() {
+                self.note(operand, here, false);
+            }
+            if let Action::Assign(register, _) | Action::UndefRegister(register) = statement.action
+            {
+                self.note(Operand::Register(register), here, true);
+            }
             let inner = self.lists.len();
             for mut parts in lists_in(&mut statement.action) {
                 self.find(&mut parts, here);

@@ -7,13 +7,12 @@ use bedplate_metal_language::limits::MAX_OPERATIONS;
 use super::context::malformed;
 use super::parts::{Part, Pointer, constant};
 use super::state::Importer;
-use crate::files::Line;
 use crate::llvm::{Instruction, Type, Typed};
 
 impl<'a> Importer<'a> {
     pub(super) fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Result<()> {
-        if let (file, line @ 1..) = instruction.location {
-            self.position = self.context.files.position_of(Line { file, number: line });
+        if instruction.location.number > 0 {
+            self.position = self.context.files.position_of(instruction.location);
         }
         if self.kernel.operations > MAX_OPERATIONS {
             return self.refuse(format!(

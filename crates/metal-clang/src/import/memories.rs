@@ -7,7 +7,6 @@ use bedplate_metal_language::ir::{Memory, MemoryId, Position, Scalar, Space};
 use bedplate_metal_language::limits::{MAX_TABLE_BYTES, MAX_THREAD_BYTES};
 
 use super::context::{Context, malformed};
-use crate::files::Line;
 use crate::llvm::{Global, Instruction, Module, Type, Typed, Value};
 use crate::signature::{Grid, Parameter};
 
@@ -36,8 +35,7 @@ impl<'a> Memories<'a> {
     pub fn of(module: &'a Module<'a>, context: &Context<'_>) -> Result<Self> {
         let mut memories = Self::default();
         for instruction in module.blocks.iter().flat_map(|block| &block.instructions) {
-            let (file, line) = instruction.location;
-            let position = context.files.position_of(Line { file, number: line });
+            let position = context.files.position_of(instruction.location);
             match (instruction.opcode, instruction.detail) {
                 ("alloca", _) if instruction.operands.is_empty() => {
                     let bytes = instruction.ty.bytes();
@@ -91,7 +89,7 @@ impl<'a> Memories<'a> {
             Some(Value::Bits(bits)) => *bits as u32,
             _ => 0,
         };
-        let &(name, Line { file, number: line }) = context
+        let &(name, line) = context
             .parameters
             .get(number(0) as usize)
             .ok_or_else(malformed)?;
@@ -122,12 +120,7 @@ impl<'a> Memories<'a> {
         } else {
             Space::Buffer { slot, writable }
         };
-        let id = self.add(
-            call.name,
-            name,
-            context.files.position_of(Line { file, number: line }),
-            space,
-        );
+        let id = self.add(call.name, name, context.files.position_of(line), space);
         self.parameters.push((id, parameter));
         Ok(())
     }

@@ -58,12 +58,9 @@ pub fn import(text: &str, context: &Context<'_>) -> Result<Option<(Kernel, Vec<P
     };
     let kernel = Kernel {
         name: context.name.to_owned(),
-        thread_limit: None,
-        operations: 0,
-        registers: Vec::new(),
         memories: std::mem::take(&mut memories.list),
         matrices: matrices.arrays,
-        body: Vec::new(),
+        ..Kernel::default()
     };
     let mut importer = Importer {
         module: &module,

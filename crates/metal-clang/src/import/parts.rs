@@ -1,5 +1,6 @@
 //! The scalars and pointers that LLVM's values are made of.
 
+use bedplate_metal_language::evaluate::from_integer;
 use bedplate_metal_language::ir::{MemoryId, Operand, Scalar};
 
 /// A null pointer is this far before its memory, so that using it is out of bounds.
@@ -52,10 +53,7 @@ impl Pointer {
 }
 
 pub fn constant(scalar: Scalar, value: i64) -> Operand {
-    Operand::Constant(
-        scalar,
-        value as u64 & (u64::MAX >> (64 - 8 * scalar.bytes())),
-    )
+    Operand::Constant(scalar, from_integer(scalar, value))
 }
 
 /// The smallest integer type with at least `bytes`, which is at most 8.

@@ -28,7 +28,7 @@ impl<'a> Importer<'a> {
             return name;
         }
         let line = self.context.files.line_at(self.position);
-        let text = self.context.files.excerpt(line.file, line.number);
+        let text = self.context.files.excerpt(line);
         let words = text.split(|each: char| !each.is_alphanumeric() && each != '_');
         let found = words.filter(|word| word.len() >= stem.len() && name.starts_with(word));
         &name[..found.map(str::len).max().unwrap_or(name.len())]

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::lexer::Lexer;
+use crate::files::Line;
 
 /// Longer than any chain of scopes or inlined calls. It ends a search through damaged metadata.
 const MAX_LINKS: usize = 1024;
@@ -13,22 +14,14 @@ pub struct Metadata<'a>(pub HashMap<&'a str, &'a str>);
 
 impl<'a> Metadata<'a> {
     /// The innermost line, at or around the location `node`, in a file that is named by a number.
-    pub fn location(&self, node: &'a str) -> (u32, u32) {
+    pub fn location(&self, node: &'a str) -> Line {
         let calls = std::iter::successors(Some(node), |node| self.field(node, " inlinedAt: "));
         let in_users_file = |node| {
-            let line = self
-                .field(node, "(line: ")?
-                .parse()
-                .ok()
-                .filter(|&line| line > 0)?;
+            let number = self.field(node, "(line: ")?.parse().ok()?;
             let file = self.field(self.field(node, " scope: ")?, " file: ")?;
-            Some((
-                self.field(file, "(filename: ")?
-                    .trim_matches('"')
-                    .parse()
-                    .ok()?,
-                line,
-            ))
+            let name = self.field(file, "(filename: ")?;
+            let file = name.trim_matches('"').parse().ok()?;
+            (number > 0).then_some(Line { file, number })
         };
         calls
             .take(MAX_LINKS)

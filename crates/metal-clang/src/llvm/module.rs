@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::types::Type;
+use crate::files::Line;
 
 /// A module, of whose functions only one is read.
 pub struct Module<'a> {
@@ -41,8 +42,8 @@ pub struct Instruction<'a> {
     /// Of `extractvalue` and `insertvalue`.
     pub indices: Vec<u64>,
     pub alignment: u64,
-    /// The number of the user's file, and the line. Zeros if there is none.
-    pub location: (u32, u32),
+    /// Line 0 if it is in none of the user's files.
+    pub location: Line,
 }
 
 #[derive(Clone, Debug)]

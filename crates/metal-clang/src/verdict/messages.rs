@@ -50,12 +50,9 @@ pub fn faults(printed: &str) -> Result<Vec<Fault>> {
         let start: String = printed.chars().take(2000).collect();
         bail!(Compile, "clang failed:\n{start}");
     }
-    let fault = |Diagnostic {
-                     line,
-                     is_error,
-                     message,
-                 }| {
-        let (rule, message) = if is_error {
+    let fault = |each: Diagnostic| {
+        let message = each.message;
+        let (rule, message) = if each.is_error {
             let known = ERRORS.iter().find(|each| message.contains(each.0));
             let plain = message.split(" [-W").next().unwrap_or_default();
             (known.map_or(Rule::Compile, |each| each.1), plain)
@@ -64,9 +61,8 @@ pub fn faults(printed: &str) -> Result<Vec<Fault>> {
             (*rule, *text)
         };
         Some(Fault {
-            line,
-            rule,
-            message: message.to_owned(),
+            instantiation: each.instantiations.first().copied(),
+            ..Fault::new(each.line, rule, message.to_owned())
         })
     };
     Ok(diagnostics.into_iter().filter_map(fault).collect())

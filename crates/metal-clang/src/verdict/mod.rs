@@ -18,20 +18,21 @@ use std::fs;
 use bedplate_base::cache::{BuildFolder, Cache, Entry, Key, Section};
 use bedplate_base::error::{Error, Result, error};
 use bedplate_base::once::OnceCell;
-use bedplate_metal_language::{Finding, Rule, SourceLine};
+use bedplate_metal_language::{Finding, Rule};
 
 use crate::entry::Unit;
 use crate::files::Line;
 use crate::outline::{Form, Function, Outline};
 use crate::toolchain::Toolchain;
-use fault::{Fault, loaded, stored};
+use fault::Fault;
 use tree::Tree;
 
 /// The tree of one large kernel prints as several megabytes.
 const MAX_KERNELS_IN_A_RUN: usize = 16;
 
 /// What is cached depends on these.
-const RULES: [&str; 4] = [
+const RULES: [&str; 5] = [
+    include_str!("fault.rs"),
     include_str!("messages.rs"),
     include_str!("tree.rs"),
     include_str!("types.rs"),
@@ -75,21 +76,12 @@ impl Verdicts {
                 .cmp(&order(b))
                 .then_with(|| a.message.cmp(&b.message))
         });
-        faults.dedup();
+        faults.dedup_by(|a, b| order(a) == order(b) && a.message == b.message);
         faults.retain(|fault| !is_of_another(unit, kernel, fault.line));
-        let finding = |Fault {
-                           line,
-                           rule,
-                           message,
-                       }| {
-            let line = SourceLine {
-                file: Some(tokens.files.name(line.file).to_owned()),
-                number: line.number,
-                text: tokens.files.excerpt(line.file, line.number),
-            };
-            Finding::new(rule, line, message)
-        };
-        Ok(faults.into_iter().map(finding).collect())
+        let findings = faults.into_iter();
+        Ok(findings
+            .map(|each| each.into_finding(&tokens.files))
+            .collect())
     }
 }
 
@@ -157,15 +149,18 @@ fn from_clang(unit: &Unit, toolchain: &Toolchain, wanted: &[usize]) -> Result<Ve
         let mut faults = messages::faults(messages)?;
         faults.extend(types::faults(&Tree::new(tree)?));
         let output = folder.output();
-        fs::write(&output, faults.iter().map(stored).collect::<String>())
-            .map_err(|cause| Error::file("write", &output, cause))
+        fs::write(
+            &output,
+            faults.iter().map(Fault::to_row).collect::<String>(),
+        )
+        .map_err(|cause| Error::file("write", &output, cause))
     };
     let parts = [&*identity, &library, &code].into_iter().chain(RULES);
     let key = Key::new(&parts.map(str::as_bytes).collect::<Vec<_>>(), "txt");
     cache.get_or_build(&key, build, |entry: &Entry| {
         let faults: Option<_> = String::from_utf8_lossy(&entry.contents)
             .lines()
-            .map(loaded)
+            .map(Fault::from_row)
             .collect();
         faults.ok_or_else(|| error!(Compile, "{} is malformed", entry.path.display()))
     })

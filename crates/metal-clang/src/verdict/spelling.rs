@@ -125,11 +125,7 @@ fn type_names(tokens: &Tokens) -> HashSet<&str> {
 impl Checker<'_> {
     fn report(&mut self, rule: Rule, index: usize, message: impl Into<String>) {
         let (line, message) = (self.tokens.line(index), message.into());
-        self.faults.push(Fault {
-            line,
-            rule,
-            message,
-        });
+        self.faults.push(Fault::new(line, rule, message));
     }
 
     fn word(&mut self, index: usize) {

@@ -18,13 +18,7 @@ pub fn faults(tree: &Tree<'_>) -> Vec<Fault> {
         (Rule::Compile, long_list),
     ];
     let broken = |node: Node<'_>| {
-        rules.map(|(rule, check)| {
-            check(node).map(|message| Fault {
-                line: node.line(),
-                rule,
-                message,
-            })
-        })
+        rules.map(|(rule, check)| check(node).map(|message| Fault::new(node.line(), rule, message)))
     };
     tree.nodes().flat_map(broken).flatten().collect()
 }

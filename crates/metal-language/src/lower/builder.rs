@@ -65,12 +65,7 @@ impl Builder {
         Self {
             kernel: Kernel {
                 name: name.to_owned(),
-                thread_limit: None,
-                operations: 0,
-                registers: Vec::new(),
-                memories: Vec::new(),
-                matrices: Vec::new(),
-                body: Vec::new(),
+                ..Kernel::default()
             },
             at,
             open_table: None,

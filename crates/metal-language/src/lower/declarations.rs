@@ -325,11 +325,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Gives each part of `object` the next of `items`, or zero when they have run out.
-    pub(super) fn initialise_parts(
-        &mut self,
-        object: &Object,
-        items: &mut Items<'a>,
-    ) -> Result<()> {
+    fn initialise_parts(&mut self, object: &Object, items: &mut Items<'a>) -> Result<()> {
         let part =
             |ty: &Type, offset: u32| object.part(ty.clone(), offset_by(object.address, offset));
         let parts: Box<dyn Iterator<Item = Object>> = match &object.target.ty {

@@ -3,6 +3,7 @@
 mod declarations;
 mod expressions;
 mod statements;
+mod types;
 
 use std::collections::HashMap;
 

@@ -143,7 +143,7 @@ fn close_accessed<T>(
             _ if open.is_empty() => return,
             Instruction::Store(access) => access.place,
             Instruction::Load(access) if or_reads => access.place,
-            Instruction::Barrier(_) | Instruction::Matrix(_) => {
+            Instruction::Barrier(_) | Instruction::Call(_) => {
                 return std::mem::take(open).into_values().for_each(&mut *close);
             }
             _ => return,

@@ -28,7 +28,7 @@ impl Cost {
                 Instruction::Load(access) | Instruction::Store(access) => {
                     own(access_cost(graph, levels, access))
                 }
-                Instruction::Matrix(call) => own(if call.for_each_lane { 60 } else { 40 }),
+                Instruction::Call(call) => own(if call.for_each_lane { 60 } else { 40 }),
                 Instruction::If(_, body) => own(2).plus(Self::of(graph, levels, body)),
                 Instruction::Loop(Loop { head, body, .. }) => {
                     let iteration =

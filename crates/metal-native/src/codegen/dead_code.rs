@@ -47,7 +47,7 @@ impl Marker {
         for instruction in instructions {
             match instruction {
                 Instruction::Store(_)
-                | Instruction::Matrix(_)
+                | Instruction::Call(_)
                 | Instruction::Barrier(_)
                 | Instruction::Vote => {
                     instruction
@@ -117,7 +117,7 @@ impl Marker {
 fn sweep(live: &[bool], instructions: &mut Vec<Instruction>) {
     instructions.retain_mut(|instruction| match instruction {
         Instruction::Store(_)
-        | Instruction::Matrix(_)
+        | Instruction::Call(_)
         | Instruction::Barrier(_)
         | Instruction::Vote => true,
         Instruction::Define(value) | Instruction::Declare(value) => live[value.index()],

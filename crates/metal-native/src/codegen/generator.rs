@@ -2,6 +2,7 @@
 
 use bedplate_base::error::{Result, bail};
 use bedplate_metal_language::ir::{Action, Builtin, Kernel, Operation};
+use bedplate_metal_language::walk::for_each_action;
 
 use super::cost::Cost;
 use super::interleave::Interleaving;
@@ -11,7 +12,7 @@ use super::lower::{self, Lowered};
 use super::room::make_room;
 use super::scratch::Scratch;
 use super::uniformity::Levels;
-use super::usage::{self, Usage};
+use super::usage::Usage;
 use super::vector_kernel::VectorKernel;
 use super::{coalesce, conflicts, dead_code, emit, fission, instructions, lockstep, structurise};
 
@@ -46,7 +47,7 @@ impl Generator {
     /// A group size that probably has the layout of the kernel's real launches.
     pub fn likely_threads(&self) -> [u32; 3] {
         let mut threads = [32, 1, 1];
-        usage::walk(&self.kernel.body, &mut |action| {
+        for_each_action(&self.kernel.body, &mut |action| {
             if let Action::Assign(_, Operation::Builtin(Builtin::ThreadPosition(axis @ 1..))) =
                 action
             {
@@ -145,22 +146,11 @@ impl Drop for Generator {
     fn drop(&mut self) {
         let mut lists = vec![std::mem::take(&mut self.kernel.body)];
         while let Some(list) = lists.last_mut() {
-            let Some(statement) = list.pop() else {
-                lists.pop();
-                continue;
-            };
-            if let Action::If {
-                then: first,
-                otherwise: second,
-                ..
-            }
-            | Action::Loop {
-                head: first,
-                body: second,
-                ..
-            } = statement.action
-            {
-                lists.extend([first, second]);
+            match list.pop() {
+                Some(mut statement) => {
+                    lists.extend(statement.action.bodies_mut().map(std::mem::take))
+                }
+                None => drop(lists.pop()),
             }
         }
     }

@@ -66,13 +66,13 @@ pub struct Access {
 pub struct BufferUse<'a> {
     pub place: Place,
     pub writes: bool,
-    /// `None` for a matrix, which one thread moves for its whole SIMD group.
+    /// `None` for a [`PreludeCall`], whose accesses are not analysed.
     pub access: Option<&'a Access>,
 }
 
 /// A call of one of the prelude's matrix functions, or of its `atomic`.
 #[derive(Clone, Debug)]
-pub struct MatrixCall {
+pub struct PreludeCall {
     pub function: &'static str,
     /// An argument with a place is an address in it.
     pub arguments: Vec<(Option<Place>, Value)>,
@@ -80,7 +80,7 @@ pub struct MatrixCall {
     pub for_each_lane: bool,
 }
 
-impl MatrixCall {
+impl PreludeCall {
     pub fn is_atomic(&self) -> bool {
         self.function.starts_with("atomic")
     }
@@ -106,7 +106,7 @@ pub enum Instruction {
     Define(Value),
     Load(Access),
     Store(Access),
-    Matrix(MatrixCall),
+    Call(PreludeCall),
     /// Comes before a variable's first move.
     Declare(Value),
     /// Reads every value, then sets every variable. Inactive lanes may be set too.
@@ -143,7 +143,7 @@ impl Instruction {
                 .copied()
                 .chain([access.address])
                 .collect(),
-            Self::Matrix(call) => call.arguments.iter().map(|argument| argument.1).collect(),
+            Self::Call(call) => call.arguments.iter().map(|argument| argument.1).collect(),
             Self::Assign(moves) | Self::AssignActive(moves, _) => {
                 moves.iter().map(|each| each.value).collect()
             }
@@ -159,7 +159,7 @@ impl Instruction {
         let (place, writes, access) = match self {
             Self::Load(access) => (access.place, false, Some(access)),
             Self::Store(access) => (access.place, true, Some(access)),
-            Self::Matrix(call) => {
+            Self::Call(call) => {
                 let place = call.arguments.get(1)?.0?;
                 (
                     place,

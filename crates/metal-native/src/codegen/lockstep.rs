@@ -22,7 +22,7 @@ struct PendingAccess {
 enum Kind {
     Read,
     Write { address: Value, bytes: u32 },
-    Matrix { writes: bool },
+    Call { writes: bool },
 }
 
 pub fn insert_barriers(graph: &Graph, conflicting: &[Place], instructions: &mut Vec<Instruction>) {
@@ -103,7 +103,7 @@ impl BarrierInserter<'_> {
     fn as_pending(&self, instruction: &Instruction) -> Option<PendingAccess> {
         let buffer_use = instruction.buffer_use()?;
         let kind = match (buffer_use.access, buffer_use.writes) {
-            (None, writes) => Kind::Matrix { writes },
+            (None, writes) => Kind::Call { writes },
             (Some(_), false) => Kind::Read,
             (Some(access), true) => Kind::Write {
                 address: access.address,
@@ -115,10 +115,10 @@ impl BarrierInserter<'_> {
     }
 
     fn conflict(&self, earlier: PendingAccess, later: PendingAccess) -> bool {
-        let writes = |kind| !matches!(kind, Kind::Read | Kind::Matrix { writes: false });
+        let writes = |kind| !matches!(kind, Kind::Read | Kind::Call { writes: false });
         match (earlier.kind, later.kind) {
             _ if !earlier.place.may_overlap(later.place) => false,
-            (Kind::Matrix { .. }, Kind::Matrix { .. }) => false,
+            (Kind::Call { .. }, Kind::Call { .. }) => false,
             (one, other) if earlier.place == later.place && self.are_disjoint(one, other) => false,
             (one, other) => writes(one) || writes(other),
         }

@@ -1,4 +1,4 @@
-//! Structurises control flow, so that a kernel has no `Block` and no `Leave`: a flag per block says
+//! Structurises control flow, so that a kernel has no `Block` and no `Break`: a flag per block says
 //! whether a thread is still inside it.
 
 use std::collections::{BTreeSet, HashMap};

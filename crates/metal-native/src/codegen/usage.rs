@@ -5,10 +5,7 @@ use bedplate_base::memory::{try_collect, try_repeat};
 use bedplate_metal_language::ir::{
     Action, Address, Kernel, Operand, Operation, Register, Scalar, Statement,
 };
-use bedplate_metal_language::operands::{
-    Operands, operands_of, operands_of_atomic, operands_of_matrix, written_slots,
-};
-use smallvec::{SmallVec, smallvec};
+use bedplate_metal_language::walk::written_slots;
 
 use super::PURPOSE;
 
@@ -69,7 +66,7 @@ struct Analyser<'a> {
 impl Analyser<'_> {
     fn statements(&mut self, statements: &[Statement]) {
         for statement in statements {
-            for operand in operands(&statement.action) {
+            for operand in statement.action.operands() {
                 self.read(operand);
             }
             match &statement.action {
@@ -144,45 +141,5 @@ impl Analyser<'_> {
             AccessTypes::SameSize(bytes) if bytes == scalar.bytes() => *known,
             _ => AccessTypes::Mixed,
         };
-    }
-}
-
-/// Calls `visit` for every action, outer ones first.
-pub fn walk(statements: &[Statement], visit: &mut impl FnMut(&Action)) {
-    for statement in statements {
-        visit(&statement.action);
-        if let Action::If {
-            then: first,
-            otherwise: second,
-            ..
-        }
-        | Action::Loop {
-            head: first,
-            body: second,
-            ..
-        } = &statement.action
-        {
-            walk(first, visit);
-            walk(second, visit);
-        }
-    }
-}
-
-/// What an action reads before any statement inside it runs.
-fn operands(action: &Action) -> SmallVec<[Operand; 4]> {
-    let copied = |operands: Operands<'_>| operands.into_iter().map(|operand| *operand).collect();
-    match *action {
-        Action::Assign(_, mut operation) => copied(operands_of(&mut operation)),
-        Action::Store(address, value) => smallvec![address.index, value],
-        Action::If { condition, .. } => smallvec![condition],
-        Action::Matrix(ref action) => copied(operands_of_matrix(&mut action.clone())),
-        Action::Atomic(ref atomic) => copied(operands_of_atomic(&mut atomic.clone())),
-        Action::UndefRegister(_)
-        | Action::UndefMemory(_)
-        | Action::Loop { .. }
-        | Action::Block { .. }
-        | Action::Break(_)
-        | Action::Check(_)
-        | Action::Barrier(_) => smallvec![],
     }
 }

@@ -146,7 +146,7 @@ impl Container {
     }
 
     /// The code of all the kernels as one text or binary.
-    pub fn whole_code(&self) -> Result<Cow<'_, [u8]>> {
+    pub(super) fn whole_code(&self) -> Result<Cow<'_, [u8]>> {
         match (&self.code, self.format) {
             (StoredCode::Whole(whole), _) => Ok(Cow::Borrowed(whole)),
             (StoredCode::PerKernel(kernels), Format::Metal) => {

@@ -85,7 +85,7 @@ impl ArgumentType {
     }
 
     /// Whether the argument is a buffer. TVM goes by the code alone.
-    pub fn is_buffer(self) -> bool {
+    pub(crate) fn is_buffer(self) -> bool {
         self.code == HANDLE
     }
 

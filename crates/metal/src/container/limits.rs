@@ -14,7 +14,7 @@ pub(super) const MAX_FUNCTIONS: usize = 1 << 16;
 /// The maximum number of arguments, or launch tags, in a function table's entry.
 pub const MAX_ARGUMENTS: usize = 1024;
 /// The maximum number of arguments and launch tags in a whole function table.
-pub(super) const MAX_TABLE_ITEMS: usize = 1 << 21;
+const MAX_TABLE_ITEMS: usize = 1 << 21;
 /// The maximum length of the name of a kernel or a launch tag.
 pub(super) const MAX_NAME_BYTES: usize = 4096;
 

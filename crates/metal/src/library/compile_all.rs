@@ -63,11 +63,7 @@ impl Job {
 
     fn compile(&self, batch: Range<usize>) -> Result<Vec<Failure>> {
         let names = &self.names[batch.clone()];
-        // Any kernel compiles for this one.
-        let dispatch = Dispatch {
-            threadgroup_bytes: Vec::new(),
-            has_grid: true,
-        };
+        let dispatch = Dispatch::GENERAL;
         let source = &self.source.0;
         let mut failures = Vec::new();
         match source.compile_together(names, &self.constants, &dispatch, |each| self.load(each)) {

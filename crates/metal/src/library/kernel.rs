@@ -39,11 +39,7 @@ impl LibraryKernel {
         device: &'static Device,
     ) -> Result<Self> {
         source.judge(name, device)?;
-        // Any kernel compiles for this one.
-        let dispatch = Dispatch {
-            threadgroup_bytes: Vec::new(),
-            has_grid: true,
-        };
+        let dispatch = Dispatch::GENERAL;
         let loaded = source.load(name, &constants, &dispatch, device)?;
         let pipelines = Pipelines::new(name, loaded.program, &device.limits())?;
         let kernel = Self {

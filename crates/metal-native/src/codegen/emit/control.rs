@@ -99,7 +99,7 @@ impl Emitter<'_> {
                 }
                 Instruction::Load(access) => self.load(access),
                 Instruction::Store(access) => self.store(access),
-                Instruction::Matrix(call) => self.matrix(call),
+                Instruction::Call(call) => self.call(call),
                 Instruction::Declare(variable) if self.spill_slots.contains_key(variable) => {}
                 Instruction::Declare(variable) => self.define(*variable, "{}"),
                 Instruction::Assign(moves) => self.assign(moves, None),

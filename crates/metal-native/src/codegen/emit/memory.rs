@@ -1,8 +1,8 @@
-//! Loads, stores and matrix calls, each in the cheapest form that its addresses allow.
+//! Loads, stores and calls of the prelude, each in the cheapest form that its addresses allow.
 
 use super::emitter::Emitter;
 use super::values::{integer_literal, type_name};
-use crate::codegen::instructions::{Access, MatrixCall, Place};
+use crate::codegen::instructions::{Access, Place, PreludeCall};
 use crate::codegen::uniformity::AccessShape;
 use crate::codegen::value::{LANES, Level, Type, Value};
 
@@ -77,7 +77,7 @@ impl Emitter<'_> {
         ));
     }
 
-    pub(super) fn matrix(&mut self, call: &MatrixCall) {
+    pub(super) fn call(&mut self, call: &PreludeCall) {
         let all = call
             .is_atomic()
             .then(|| "equal(lane_number, lane_number)".to_owned());

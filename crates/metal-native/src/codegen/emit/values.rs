@@ -153,6 +153,7 @@ impl Emitter<'_> {
             return format!("IN_HALVES({function}, {left}, {right})");
         }
         let has_vector = (operands.iter()).any(|&each| self.levels[each] == Level::Lane);
+        let is_first_vector = self.levels[operands[0]] == Level::Lane;
         let mut all_at = |level| {
             let names: Vec<String> = operands
                 .iter()
@@ -174,12 +175,8 @@ impl Emitter<'_> {
             Operator::Infix(symbol) => all_at(level).join(&format!(" {symbol} ")),
             Operator::ShiftRight { signed } => self.with_scalar_right(value, ">>", signed),
             Operator::DivideByConstant { signed } => self.with_scalar_right(value, "/", signed),
-            Operator::Select if self.levels[operands[0]] == Level::Lane => {
-                let names: Vec<String> = operands
-                    .iter()
-                    .map(|&operand| self.at_level(operand, level))
-                    .collect();
-                format!("select({})", names.join(", "))
+            Operator::Select if is_first_vector => {
+                format!("select({})", all_at(level).join(", "))
             }
             Operator::Select => {
                 let [if_true, if_false] = [1, 2].map(|index| self.at_level(operands[index], level));

@@ -228,8 +228,8 @@ impl Graph {
         value
     }
 
-    fn push(&mut self, values: ValueInfo) -> Value {
-        self.values.push(values);
+    fn push(&mut self, info: ValueInfo) -> Value {
+        self.values.push(info);
         Value(self.values.len() as u32 - 1)
     }
 }

@@ -4,7 +4,7 @@ use bedplate_metal_language::ir::{Atomic, AtomicOperation, Binary, Scalar};
 
 use super::memory::Location;
 use super::state::Lowering;
-use crate::codegen::instructions::{Instruction, MatrixCall};
+use crate::codegen::instructions::{Instruction, PreludeCall};
 use crate::codegen::value::Type;
 
 impl Lowering<'_> {
@@ -46,11 +46,11 @@ impl Lowering<'_> {
         };
         let for_each_lane = self.layout.width() > 1;
         self.available.clear();
-        let call = MatrixCall {
+        let call = PreludeCall {
             function,
             arguments,
             for_each_lane,
         };
-        self.graph.instructions().push(Instruction::Matrix(call));
+        self.graph.instructions().push(Instruction::Call(call));
     }
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bedplate_base::error::Result;
 use bedplate_base::memory::{ensure_room, try_collect, try_push, try_vec};
 use bedplate_metal_language::ir::{Action, Comparison, Operand, Operation, Statement};
+use bedplate_metal_language::walk::for_each_action;
 
 use super::state::Lowering;
 use crate::codegen::PURPOSE;
 use crate::codegen::instructions::{Instruction, Loop, Move};
-use crate::codegen::usage;
 use crate::codegen::value::{Lanes, Level, Node, Value};
 
 const MAX_UNROLLED_ITERATIONS: u64 = 16;
@@ -208,8 +208,8 @@ impl Lowering<'_> {
             };
             outcome = try_push(list, index as usize, PURPOSE);
         };
-        usage::walk(head, &mut note);
-        usage::walk(body, &mut note);
+        for_each_action(head, &mut note);
+        for_each_action(body, &mut note);
         outcome?;
         let elements = in_order(memories)
             .into_iter()

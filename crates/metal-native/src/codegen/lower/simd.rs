@@ -9,7 +9,7 @@ use bedplate_metal_language::ir::{
 use super::memory::Location;
 use super::state::Lowering;
 use super::types::register_type;
-use crate::codegen::instructions::{Fill, Instruction, MatrixCall, Place};
+use crate::codegen::instructions::{Fill, Instruction, Place, PreludeCall};
 use crate::codegen::scratch::Scratch;
 use crate::codegen::value::{LANES, Type, Value};
 
@@ -194,7 +194,7 @@ impl Lowering<'_> {
             }
         };
         let for_each_lane = !self.layout.follows_thread_order();
-        let call = Instruction::Matrix(MatrixCall {
+        let call = Instruction::Call(PreludeCall {
             function,
             arguments,
             for_each_lane,
@@ -208,7 +208,7 @@ impl Lowering<'_> {
         let leads = self.graph.less(lane, leading, true);
         match self.graph.instructions().last_mut() {
             Some(Instruction::If(condition, body))
-                if *condition == leads && matches!(body.last(), Some(Instruction::Matrix(_))) =>
+                if *condition == leads && matches!(body.last(), Some(Instruction::Call(_))) =>
             {
                 body.push(call);
             }

@@ -6,7 +6,7 @@ use super::order::Kind;
 
 /// What is the same for every access that one step makes.
 #[derive(Clone, Copy, Debug)]
-pub struct Sweep {
+pub struct AccessInfo {
     pub step: usize,
     pub memory: MemoryId,
     pub kind: Kind,
@@ -14,9 +14,9 @@ pub struct Sweep {
     pub size: usize,
 }
 
-/// One thread's part in a [`Sweep`], which is inside the memory and aligned.
+/// One thread's access, which is inside the memory and aligned.
 #[derive(Clone, Copy)]
-pub struct Touch {
+pub struct ThreadAccess {
     pub thread: usize,
     pub offset: usize,
     /// What a plain write stores, and otherwise 0.
