@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -18,7 +19,15 @@ static inline int refusal_of(bedplate_io io, const char *path) {
   uint64_t parameters[15] = {0};
   const int descriptor = io == BEDPLATE_IO_RING ? (int)syscall(IO_URING_SETUP, 1, parameters)
                                                 : open(path, O_RDONLY | O_DIRECT);
-  return descriptor < 0 ? errno : close(descriptor);
+  if (descriptor < 0) return errno;
+  /* A file can take the flag and still report no alignment that works, as under qemu-user. */
+  enum { DIOALIGN = 0x2000, MASK = 0, OFFSET_ALIGNMENT = 39 };
+  uint32_t status[64] = {0};
+  const int has_no_alignment = io == BEDPLATE_IO_DIRECT &&
+                               syscall(SYS_statx, descriptor, "", AT_EMPTY_PATH, DIOALIGN, status) == 0 &&
+                               (status[MASK] & DIOALIGN) && status[OFFSET_ALIGNMENT] == 0;
+  close(descriptor);
+  return has_no_alignment ? EINVAL : 0;
 #else
   (void)path;
   return ENOSYS;

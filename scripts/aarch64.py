@@ -2,13 +2,14 @@
 
 import json
 import os
+import platform
 import shlex
 import shutil
 import tempfile
 
 from . import distributions
-from .environments import provide_clang
-from .toolchain import Toolchain
+from .environments import provide_clang, require
+from .toolchain import SYSTEM_QEMU, Toolchain
 
 # The unit tests of code that differs on Arm: NEON, the float registers, and building, loading and
 # running kernels.
@@ -20,6 +21,9 @@ UNIT_TESTS = {
 
 
 def test() -> None:
+    if platform.machine() != "aarch64":
+        # conda-forge's qemu aborts when a forked child starts a thread, as some of the tests' do.
+        require(SYSTEM_QEMU)
     toolchain = Toolchain("aarch64")
     provide_clang()
     with tempfile.TemporaryDirectory() as installed:

@@ -21,6 +21,7 @@ REMEDIES = {
     "cc": "install the system package gcc",
     "c++": "install the system package g++",
     "nm": "install the system package binutils",
+    "qemu-aarch64-static": "install the system package qemu-user-static",
     "micromamba": "install it from https://mamba.readthedocs.io; the tools come from conda-forge",
 }
 

@@ -2,12 +2,14 @@
 
 import os
 import platform
+import shutil
 import sys
 from pathlib import Path
 
 from .environments import ROOT, WORK, Environment, Failure
 
 PROCESSORS = ("x86_64", "aarch64")
+SYSTEM_QEMU = "qemu-aarch64-static"
 
 
 class Toolchain:
@@ -30,14 +32,17 @@ class Toolchain:
     def launcher(self, *library_folders: Path) -> list[str]:
         """What to put before a program for this processor, to run it on the oldest glibc."""
         folders = [self.sysroot / "lib64", self.sysroot / "usr/lib64", *library_folders]
-        path = os.pathsep.join(map(str, [*folders, self.sysroot.parent / "lib"]))
+        # The system's libgcc and libstdc++ need a later glibc.
+        libgcc = self.environment.output(self.program("gcc"), "-print-file-name=libgcc_s.so.1")
+        folders.append(Path(libgcc).parent)
         (loader,) = self.sysroot.glob("lib64/ld-linux-*")
-        command = [str(loader), "--library-path", path]
+        command = [str(loader), "--library-path", os.pathsep.join(map(str, folders))]
         if self.processor == platform.machine():
             return command
         if self.processor != "aarch64":
             raise Failure(f"there is no emulator here for {self.processor}")
-        return [str(Environment("qemu").folder / "bin/qemu-execve-aarch64"), *command]
+        qemu = shutil.which(SYSTEM_QEMU) or Environment("qemu").folder / "bin/qemu-execve-aarch64"
+        return [str(qemu), *command]
 
     def variables(self) -> dict[str, str]:
         """What makes Cargo and CMake use this toolchain, and leave no trace of this machine."""

@@ -48,7 +48,8 @@ def check_program(program, folder, env=None, launcher=()):
     done = run_in(folder, *launcher, program, env=env)
     if done.returncode == 77:
         pytest.skip(done.stdout + done.stderr)
-    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+    outcome = (done.returncode, done.stdout + done.stderr)
+    assert outcome == (0, ""), outcome
 
 
 def build_soak(folder, *flags):

@@ -14,6 +14,7 @@ using namespace metal;
 kernel void wave(device float* x [[buffer(0)]], uint i [[thread_position_in_grid]]) {
   x[i] = sin(x[i]) + 1.0f;
 }"""
+FUNCTIONS = {"wave": Function(["handle"], ["blockIdx.x", "threadIdx.x"])}
 ATOMIC_SOURCE = """#include <metal_stdlib>
 using namespace metal;
 kernel void add_up(device atomic_uint* total, uint i [[thread_position_in_grid]]) {
@@ -56,11 +57,10 @@ def saving():
 
 
 def metal():
-    functions = {"wave": Function(["handle"], ["blockIdx.x", "threadIdx.x"])}
     start = np.linspace(0, 3, 100, dtype=np.float32)
     for device in ("checked", "native"):
         x = start.copy()
-        Module.from_source(SOURCE, functions).kernel("wave", device=device)(x, 2, 50)
+        Module.from_source(SOURCE, FUNCTIONS).kernel("wave", device=device)(x, 2, 50)
         np.testing.assert_allclose(x, np.sin(start) + 1, rtol=1e-6)
         total = np.zeros(1, np.uint32)
         Library(ATOMIC_SOURCE, device=device).kernel("add_up")(total, threads=1000, group_size=50)
