@@ -3,6 +3,7 @@
 import functools
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
 from typing import Any
@@ -67,7 +68,8 @@ class Library(KernelSet, HandleOwner):
         *,
         path: StrPath | None = None,
     ) -> None:
-        if isinstance(source, os.PathLike):
+        is_file_name = isinstance(source, str) and re.fullmatch(r"[^\n;{]*\.metal", source)
+        if is_file_name or isinstance(source, os.PathLike):
             raise TypeError("expected Metal source, not a path; use Library.load()")
         if isinstance(source, str):
             source = source.encode(errors="surrogateescape")

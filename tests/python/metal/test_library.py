@@ -213,3 +213,10 @@ def test_an_error_in_a_template_names_the_lines_that_instantiated_it():
     # These name the kernel instead of its line.
     assert instantiations(lambda: library.compile_all(names=["of_half"])) == ["2"]
     assert instantiations(lambda: library.kernel("of_half", device="strict")) == ["2"]
+
+
+def test_a_path_is_not_taken_for_source(tmp_path):
+    for path in ("kernels/a.metal", tmp_path / "a.h"):
+        with pytest.raises(TypeError, match=r"use Library\.load"):
+            Library(path)
+    assert Library("kernel void f() {} // from a.metal").kernel_names == ("f",)
