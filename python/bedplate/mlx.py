@@ -125,9 +125,9 @@ class _Kernel:
             for name, array in zip(self.input_names, arrays, strict=True)
             for parameter in self._input_parameters(name, array)
         ]
-        outputs = []
+        outputs, fill = [], 0 if init_value is None else init_value
         for name, shape, dtype in zip(self.output_names, output_shapes, output_dtypes, strict=True):
-            outputs.append(np.array(_to_numpy(mx.full(shape, init_value or 0, dtype)), order="C"))
+            outputs.append(np.array(_to_numpy(mx.full(shape, fill, dtype)), order="C"))
             element = f"atomic<{_type_name(dtype)}>" if self.atomic_outputs else _type_name(dtype)
             bound.append((f"device {element}* {name}", outputs[-1].reshape(-1).view(np.uint8)))
 

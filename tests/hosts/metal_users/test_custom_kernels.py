@@ -44,6 +44,14 @@ def test_scalars_headers_and_atomic_outputs():
     assert mx.array_equal(sums, 2 * x.reshape(-1, 4).sum(axis=0) + 1)
 
 
+def test_an_initial_value_keeps_the_sign_of_zero():
+    bedplate.mlx.install("checked")
+    kernel = mx.fast.metal_kernel("leave", ["a"], ["y"], "if (a[0] > 0) y[0] = 1;")
+    x = mx.zeros(1)
+    (y,) = kernel(inputs=[x], init_value=-0.0, **like(x))
+    assert str(y.item()) == "-0.0"
+
+
 def test_a_custom_function_has_its_gradient():
     bedplate.mlx.install("checked")
     body = "uint i = thread_position_in_grid.x; y[i] = a[i] * b[i];"
