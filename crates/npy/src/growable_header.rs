@@ -100,8 +100,12 @@ fn preamble_bytes(length: usize) -> usize {
 
 /// The aligned words in which two headers of one length differ.
 pub(crate) fn difference(old: &[u8], new: &[u8]) -> Range<usize> {
-    let words = || old.chunks(WORD).zip(new.chunks(WORD));
+    // Most of a header is padding, which is passed over faster in pieces than word by word.
+    const PIECE: usize = 32 * WORD;
     let differs = |(old, new): (&[u8], &[u8])| old != new;
+    let last_piece = old.chunks(PIECE).zip(new.chunks(PIECE)).rposition(differs);
+    let count = last_piece.map_or(0, |last| (last + 1) * PIECE / WORD);
+    let words = || old.chunks(WORD).zip(new.chunks(WORD)).take(count);
     match (words().position(differs), words().rposition(differs)) {
         (Some(first), Some(last)) => first * WORD..new.len().min((last + 1) * WORD),
         _ => 0..0,
@@ -113,6 +117,17 @@ mod tests {
     use bedplate_base::dtype::Dtype;
 
     use super::*;
+
+    #[test]
+    fn a_difference_runs_from_its_first_word_to_its_last() {
+        let old = [0; 603];
+        assert_eq!(difference(&old, &old), 0..0);
+        for (first, last, words) in [(0, 255, 0..256), (255, 256, 248..264), (9, 602, 8..603)] {
+            let mut new = old;
+            (new[first], new[last]) = (1, 1);
+            assert_eq!(difference(&old, &new), words);
+        }
+    }
 
     #[test]
     fn a_header_of_any_length_parses_and_changes_in_one_word() {
