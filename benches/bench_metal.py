@@ -124,6 +124,7 @@ def first_launch_seconds(cache: str, chosen: list[Case]) -> dict[str, float]:
         arrays, launches = case.arrays(), []
         loading = seconds(lambda: launches.extend(case.launches(arrays)))  # noqa: B023
         times[case.name] = loading + max(map(seconds, launches))
+        case.checker()(arrays["out"])
     return times
 
 

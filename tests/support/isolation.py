@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).parents[2]
+FEW_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "2"}
+"""OpenBLAS starts a thread for each CPU, and `share_blas` refuses one with more than 32."""
 
 
 def run_script(path, *arguments, env=None, cwd=None, timeout=300):

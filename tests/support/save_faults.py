@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import os
 import platform
+import re
 import signal
 import struct
 import sys
@@ -40,8 +41,8 @@ def run_with_faults(folder, *sources):
     script = "import errno, os, pytest, save_faults\n" + "\n".join(map(textwrap.dedent, sources))
     env = {"OPENBLAS_NUM_THREADS": 1, "PYTHONWARNINGS": "ignore::DeprecationWarning"}
     output = run_python(script, cwd=folder, env=env)
-    if output.startswith(_SKIP):
-        pytest.skip(output.removeprefix(_SKIP).strip())
+    if skip := re.search(f"^{_SKIP}(.*)", output, re.MULTILINE):
+        pytest.skip(skip[1])
     return output
 
 

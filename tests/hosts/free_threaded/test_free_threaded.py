@@ -1,7 +1,7 @@
 """The pool on a Python without the GIL."""
 
 import pytest
-from isolation import run_python
+from isolation import FEW_BLAS_THREADS, run_python
 from numba_suite import run_scenario
 
 pytestmark = pytest.mark.full
@@ -56,4 +56,4 @@ def test_scenario(name, tmp_path_factory):
 )
 def test_shared_blas(scenario):
     """This NumPy's OpenBLAS exports none of its internals."""
-    run_python(f"import blas_scenarios; blas_scenarios.{scenario}()")
+    run_python(f"import blas_scenarios; blas_scenarios.{scenario}()", env=FEW_BLAS_THREADS)

@@ -40,6 +40,7 @@ def bedplate(tmp_path):
 def in_private_mounts(mounts, command, folder):
     unshare = ["unshare", "--user", "--map-root-user", "--mount", "--propagation", "private"]
     trial = shlex.join([*unshare, "sh", "-ec", mounts])  # A shell, since unshare may be missing.
-    if subprocess.run(trial, shell=True, cwd=folder, capture_output=True).returncode:
-        pytest.skip("this system does not let a process have mounts of its own")
+    done = subprocess.run(trial, shell=True, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        pytest.skip(f"this system refuses these private mounts: {done.stderr.strip()}")
     return [*unshare, "sh", "-ec", f'{mounts}\nexec "$@"', "sh", *command]

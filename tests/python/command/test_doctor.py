@@ -14,7 +14,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from isolation import REPOSITORY
+from isolation import FEW_BLAS_THREADS, REPOSITORY
 from npy_files import require_a_disk
 from npy_kernel import has_filters, has_rings
 
@@ -23,7 +23,6 @@ from bedplate._extras import FEATURES
 
 needs_rings = pytest.mark.skipif(not has_rings(), reason="this system denies io_uring")
 needs_filters = pytest.mark.skipif(not has_filters(), reason="no filters for this architecture")
-needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="no Numba here")
 
 ALLOWED_CPUS = len(os.sched_getaffinity(0))
 MANUAL = (REPOSITORY / "docs" / "command.md").read_text()
@@ -241,7 +240,6 @@ def environment(tmp_path):
     return make
 
 
-@needs_numba
 @pytest.mark.parametrize(("hook", "cause"), [(True, None), (False, "no_hook")])
 def test_numba_runs_on_the_pool_through_the_hook_or_without_it(doctor, environment, hook, cause):
     options, _ = environment("numpy", "numba", "llvmlite", hook=hook)
@@ -250,7 +248,6 @@ def test_numba_runs_on_the_pool_through_the_hook_or_without_it(doctor, environme
     assert "ran a parallel loop on the pool" in finding["summary"]
 
 
-@needs_numba
 @pytest.mark.parametrize(
     ("variable", "value", "cause"),
     [
@@ -341,10 +338,10 @@ def test_a_threadpoolctl_that_cannot_see_the_pool(doctor, environment):
 
 
 def test_blas_is_shared_unless_one_cannot_be(doctor, tmp_path):
-    assert doctor("blas")["facts"]["libraries"][0]["shared"]
+    assert doctor("blas", env=FEW_BLAS_THREADS)["facts"]["libraries"][0]["shared"]
     other = tmp_path / "libmkl_rt.so"
     subprocess.run(["cc", "-shared", "-x", "c", os.devnull, "-o", other], check=True)
-    finding = doctor("blas", env={"LD_PRELOAD": other})
+    finding = doctor("blas", env=FEW_BLAS_THREADS | {"LD_PRELOAD": other})
     assert finding["cause"] == "not_shareable" and "MKL keeps its own" in finding["summary"]
 
 

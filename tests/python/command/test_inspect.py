@@ -13,6 +13,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tokens_files
 from metal_samples import (
     ADD_SOURCE,
@@ -185,9 +186,8 @@ def test_safetensors_lists_every_tensor_with_the_readers_verdict(tmp_path):
 
 
 def test_a_file_from_the_safetensors_package(tmp_path):
-    writer = pytest.importorskip("safetensors.numpy")
     arrays = {"w\u00e9": np.ones((2, 3), np.float16), "ids": np.arange(4)}
-    writer.save_file(arrays, tmp_path / "model", metadata={"by": "test"})
+    safetensors.numpy.save_file(arrays, tmp_path / "model", metadata={"by": "test"})
     found = {each["name"]: each for each in described(tmp_path / "model")["members"]}
     assert {name: picked(each, "dtype", "shape") for name, each in found.items()} == {
         name: (array.dtype.name, list(array.shape)) for name, array in arrays.items()

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from doc_blocks import PAGES, blocks_of, is_container_recipe, needs_torch
-from isolation import REPOSITORY, run_script
+from isolation import FEW_BLAS_THREADS, REPOSITORY, run_script
 
 TESTED_FOLDERS = ("examples", "c_tests", "tests/hosts")
 BUILD_INPUTS = ("Cargo.toml", "Cargo.lock", "CMakeLists.txt", "build.rs")
@@ -78,7 +78,8 @@ def test_code_block(language, code, tmp_path):
     assert language in ("python", "sh"), "this block is an excerpt of no tested file"
     if language == "python":
         (tmp_path / "block.py").write_text(code)
-        run_script("block.py", cwd=tmp_path, env={"BEDPLATE_CACHE_DIR": tmp_path / "cache"})
+        variables = FEW_BLAS_THREADS | {"BEDPLATE_CACHE_DIR": tmp_path / "cache"}
+        run_script("block.py", cwd=tmp_path, env=variables)
     elif not is_run_by_ci(code):
         run_shell(code, tmp_path)
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from doctor_trials import assert_doctor_tried
-from isolation import REPOSITORY, run_python
+from isolation import FEW_BLAS_THREADS, REPOSITORY, run_python
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -185,7 +185,7 @@ def test_the_small_extras_work_with_their_oldest_releases(tmp_path):
     oldest = {each.name: bound for each, bound in bounds(SMALL).items()}
     pip("--no-compile", "--target", tmp_path, *map("==".join, oldest.items()))
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    facts = assert_doctor_tried(*SMALL, env={"PYTHONPATH": path})
+    facts = assert_doctor_tried(*SMALL, env=FEW_BLAS_THREADS | {"PYTHONPATH": path})
     assert facts.pop("blas")["libraries"][0]["path"].startswith(str(tmp_path))
     for name, version in (pair for each in facts.values() for pair in each["versions"].items()):
         assert version in Requirement(f"{name}=={oldest[name]}").specifier

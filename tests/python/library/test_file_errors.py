@@ -127,7 +127,6 @@ def test_an_error_about_no_file_names_none(folder):
 
 
 def test_a_numba_kernel(folder):
-    pytest.importorskip("numba")
     source = """
         import os, sys, numba, bedplate
         array = bedplate.NpyArray(sys.argv[1])

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from isolation import run_python
+from isolation import FEW_BLAS_THREADS, run_python
 
 SETTINGS = {"BEDPLATE_BLAS": None, "BEDPLATE_NUM_THREADS": 2, "OPENBLAS_NUM_THREADS": 1}
 
@@ -169,7 +169,7 @@ def test_scipys_linalg_tests_pass(tmp_path):
         "--pyargs",
         "scipy.linalg",
     ]
-    environment = os.environ | {"PYTHONPATH": path}
+    environment = os.environ | FEW_BLAS_THREADS | {"PYTHONPATH": path}
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
     print(done.stdout[-300:])

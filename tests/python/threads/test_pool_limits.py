@@ -6,20 +6,23 @@ from pathlib import Path
 import pytest
 from isolation import run_python
 
-# Defines `threads_used(threads)`: the number of threads that take part in a slow loop.
+# Defines `threads_used`: the number of threads that take part in a slow loop. The loop waits for
+# `awaited` of them, since a busy machine may start a worker late.
 PRELUDE = """
 import ctypes, os, threading, time
 import bedplate
 
 library = ctypes.CDLL(bedplate.library_path())
 
-def threads_used(threads):
-    seen = set()
+def threads_used(threads, awaited=1):
+    seen, deadline = set(), time.monotonic() + 60
 
     @ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
     def kernel(*_):
         seen.add(threading.get_native_id())
         time.sleep(0.01)
+        while len(seen) < awaited and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     count, zero = ctypes.c_size_t(40), ctypes.c_size_t(0)
     library.parallel_for(kernel, None, ctypes.byref(count), None, None, zero, zero, threads)
@@ -36,7 +39,7 @@ def test_workers_stay_within_the_affinity_and_a_child_counts_afresh():
         + """
 first, second = sorted(os.sched_getaffinity(0))[:2]
 os.sched_setaffinity(0, {first, second})
-assert threads_used(8) == 2
+assert threads_used(8, awaited=2) == 2
 if os.fork() == 0:
     os.sched_setaffinity(0, {first})
     os._exit(threads_used(8))
@@ -55,7 +58,7 @@ all_cpus = os.sched_getaffinity(0)
 library.bedplate_pool_get_limit()
 def pin_and_loop():
     os.sched_setaffinity(0, {min(all_cpus)})
-    threads_used(2)
+    threads_used(2, awaited=2)
 pinned = threading.Thread(target=pin_and_loop)
 pinned.start()
 pinned.join()
@@ -107,11 +110,11 @@ def seen():
     assert pool["version"] == bedplate.__version__
     return pool["num_threads"]
 
-assert seen() == threads_used(8) == 4
+assert seen() == threads_used(8, awaited=4) == 4
 for limit in (1, 2):
     with threadpoolctl.threadpool_limits(limit):
-        assert seen() == threads_used(8) == limit
-assert seen() == threads_used(8) == 4
+        assert seen() == threads_used(8, awaited=limit) == limit
+assert seen() == threads_used(8, awaited=4) == 4
 """,
         env={"BEDPLATE_NUM_THREADS": 4},
     )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from interrupts import interrupt
 from item_files import write_litdata, write_mds
+from npy_files import require_a_disk
 from tokens_files import (
     evict,
     write_datatrove,
@@ -206,6 +207,7 @@ def test_each_source_of_a_mixture_has_its_own_packing(tmp_path, shard):
 
 
 def test_cold_rows_are_the_same_and_are_read_ahead_at_most_once(shard):
+    require_a_disk(shard.parent)
     expected = list(TokenStream(shard, 4, 64, packing="best_fit", epochs=1, io="pread"))
     stream = TokenStream(shard, 4, 64, packing="best_fit", epochs=1)
     evict(shard)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from isolation import run_python
 from leases import wait_until_no_leases
+from npy_files import require_a_disk
 from tokens_files import (
     LLAMA3,
     evict,
@@ -141,13 +142,10 @@ def skip_without_probes(path):
             pytest.skip(f"the temporary folder refuses RWF_NOWAIT: {error}")
 
 
-def disk_reads():
-    return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
-
-
 @pytest.mark.parametrize("shuffle", [True, False])
 @pytest.mark.parametrize("io", ["auto", "mapped", "pread"])
 def test_only_cold_data_is_read_ahead_and_nothing_else_changes(tmp_path, io, shuffle):
+    require_a_disk(tmp_path)
     path = write_npy(tmp_path / "a.npy", np.arange(2**22, dtype="<u4"))
     if io == "pread":
         skip_without_probes(path)
@@ -159,25 +157,21 @@ def test_only_cold_data_is_read_ahead_and_nothing_else_changes(tmp_path, io, shu
         assert warm.stats()["rows_read_ahead"] == settled["rows_read_ahead"]
         assert warm.stats()["rows_mapped"] - settled["rows_mapped"] == (0 if io == "pread" else 400)
     evict(path)
-    before = disk_reads()
     cold = TokenStream(path, 8, 2048, io=io, shuffle=shuffle)
     seen = take(cold, 2)
-    if disk_reads() == before:
-        pytest.skip("the temporary folder's files cannot be dropped from memory")
     assert cold.stats()["rows_read_ahead"] == 16 + 128 and cold.position == 16
     assert seen + take(cold, 148) == expected and cold.state_dict() == state
 
 
 def test_data_that_goes_cold_is_read_ahead_again(tmp_path):
+    require_a_disk(tmp_path)
     path = write_npy(tmp_path / "a.npy", np.arange(2**23, dtype="<u4"))
     skip_without_probes(path)
     stream = TokenStream(path, 8, 8192, io="pread")
     take(stream, 25)
-    settled, before = stream.stats()["rows_read_ahead"], disk_reads()
+    settled = stream.stats()["rows_read_ahead"]
     evict(path)
     take(stream, 40)
-    if disk_reads() == before:
-        pytest.skip("the temporary folder's files cannot be dropped from memory")
     assert stream.stats()["rows_read_ahead"] > settled + 128
 
 
