@@ -5,9 +5,8 @@ import re
 import shlex
 import shutil
 
-import numpy as np
 import pytest
-from c_builds import C_TESTS, PACKAGE, PROGRAMS, STRICT, build, check_program, run
+from c_builds import C_TESTS, PACKAGE, PROGRAMS, STRICT, build, check_program, check_quickstart, run
 from isolation import REPOSITORY
 
 
@@ -29,13 +28,6 @@ def programs(prefix, tmp_path_factory):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program_built_through_find_package(name, programs, tmp_path):
     check_program(programs / name, tmp_path)
-
-
-def check_quickstart(program, folder):
-    table = np.arange(40, dtype=np.float32).reshape(10, 4)
-    np.save(folder / "features.npy", table)
-    run(program, cwd=folder)
-    assert (folder / "rows_rank_0_step_1").read_bytes() == b"10" + (table[[7, 0, -1]] * 2).tobytes()
 
 
 @pytest.mark.parametrize("source", ["cmake", "wheel"])

@@ -11,6 +11,7 @@ import tvm
 from harness import Benchmark, seconds
 from metal import build_time, gpt2
 from metal.cases import Case, cases
+from metal.ggml import normal
 from metal.model import metal_target
 from numpy.typing import NDArray
 from results import OURS
@@ -56,10 +57,6 @@ def whole_gpt2(device: str) -> Run:
 
     assert_close(run(), np.load(folder / "logits.npy"), 1e-4)
     return run
-
-
-def normal(*shape: int) -> NDArray[np.float32]:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def q4_0(rows: int, columns: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:

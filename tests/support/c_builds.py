@@ -52,6 +52,14 @@ def check_program(program, folder, env=None, launcher=()):
     assert outcome == (0, ""), outcome
 
 
+def check_quickstart(program, folder):
+    """`program` is examples/quickstart.cpp, built."""
+    table = np.arange(40, dtype=np.float32).reshape(10, 4)
+    np.save(folder / "features.npy", table)
+    run(program, cwd=folder)
+    assert (folder / "rows_rank_0_step_1").read_bytes() == b"10" + (table[[7, 0, -1]] * 2).tobytes()
+
+
 def build_soak(folder, *flags):
     """The command that runs the soak test in `folder`, but for its number of rounds."""
     source, common = C_TESTS / "soak", [*STRICT, "-pthread", *flags]

@@ -151,7 +151,7 @@ class Call:
         ]
 
     def _report(self, name):
-        """The fields that a report had padded_size for. Addresses differ from call to call."""
+        """The fields that a report had room for. Addresses differ from call to call."""
         c_type, contents = pointee(self._types[name]), self.written[name]
         if c_type not in HEADER.structs or self.status != OK:
             return {}

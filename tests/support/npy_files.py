@@ -31,6 +31,11 @@ def saved(folder, array, name="a.npy"):
     return folder / name
 
 
+def written(folder, contents, name="a.npy"):
+    (folder / name).write_bytes(contents)
+    return folder / name
+
+
 def npy_bytes(header, data=b"", *, version=1, header_length=None):
     """A .npy file with the given header text, padded to `header_length` if there is one."""
     text = header.encode("utf-8" if version == 3 else "latin-1")

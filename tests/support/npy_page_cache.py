@@ -22,10 +22,15 @@ def beyond_memory(folder, written):
     return path, {"dtype": "i4", "shape": (-1, 256), "offset": 0}
 
 
+def io_count(name, task="self"):
+    """A counter of /proc/self/io, such as `rchar`. The task may also be `thread-self`."""
+    with open(f"/proc/{task}/io") as file:
+        return int(dict(line.split(":") for line in file)[name])
+
+
 def disk_bytes():
     """What all the threads of this process have asked a disk for."""
-    with open("/proc/self/io") as file:
-        return next(int(line.split()[1]) for line in file if line.startswith("read_bytes"))
+    return io_count("read_bytes")
 
 
 def wait_for_disk_bytes(total):

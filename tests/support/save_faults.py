@@ -7,33 +7,16 @@ import os
 import platform
 import re
 import signal
-import struct
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+import seccomp_filters
 from isolation import run_python
 
 _SKIP = "skip: "
 _libc = ctypes.CDLL(None, use_errno=True)
-
-_CALLS = (
-    "openat",
-    "linkat",
-    "write",
-    "writev",
-    "pwrite64",
-    "fsync",
-    "inotify_init1",
-    "clone",
-    "clone3",
-    "unlink",
-)
-_NUMBERS = {
-    "x86_64": (257, 265, 1, 20, 18, 74, 294, 56, 435, 87),
-    "aarch64": (56, 37, 64, 66, 68, 82, 26, 220, 435, 35),
-}
 
 
 def run_with_faults(folder, *sources):
@@ -46,35 +29,24 @@ def run_with_faults(folder, *sources):
     return output
 
 
+def _skip(reason):
+    print(f"{_SKIP}{reason}")
+    sys.exit(0)
+
+
 def _require(result, what):
     if result != 0:
-        print(f"{_SKIP}this user may not {what}: {os.strerror(ctypes.get_errno())}")
-        sys.exit(0)
+        _skip(f"this user may not {what}: {os.strerror(ctypes.get_errno())}")
 
 
-def refuse(call, error, *, argument=0, bits=None):
-    """Make `call` fail with `error` from now on; with `bits`, only if its `argument` has one."""
-    if platform.machine() not in _NUMBERS:
-        print(f"{_SKIP}system call numbers for {platform.machine()} are not listed")
-        sys.exit(0)
-    load, jump_if_equal, jump_if_any_bit, finish = 0x20, 0x15, 0x45, 0x06
-    fail_with_errno, allow, first_argument = 0x50000, 0x7FFF0000, 16
-    number = _NUMBERS[platform.machine()][_CALLS.index(call)]
-    condition = []
-    if bits is not None:
-        condition = [(load, 0, 0, first_argument + 8 * argument), (jump_if_any_bit, 0, 1, bits)]
-    program = [
-        (load, 0, 0, 0),
-        (jump_if_equal, 0, len(condition) + 1, number),
-        *condition,
-        (finish, 0, 0, fail_with_errno | error),
-        (finish, 0, 0, allow),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    description = struct.pack("HP", len(program), ctypes.addressof(code))
-    set_no_new_privileges, set_seccomp, filter_mode = 38, 22, 2
-    _require(_libc.prctl(set_no_new_privileges, 1, 0, 0, 0), "give up privileges")
-    _require(_libc.prctl(set_seccomp, filter_mode, description, 0, 0), "filter system calls")
+def refuse(call, error, **condition):
+    """`seccomp_filters.refuse`, or a skip where calls cannot be filtered."""
+    if not seccomp_filters.has_filters():
+        _skip(f"system call numbers for {platform.machine()} are not listed")
+    try:
+        seccomp_filters.refuse(call, error, **condition)
+    except OSError as refusal:
+        _skip(refusal)
 
 
 def refuse_unnamed_files(error):

@@ -1,6 +1,5 @@
 """Writing token files in each format, and what a stream over them should give."""
 
-import os
 import struct
 from pathlib import Path
 
@@ -94,11 +93,6 @@ def take(stream, batches):
     return [start for _ in range(batches) for start in starts(next(stream))]
 
 
-def evict(path):
-    """Drop a file of ours from the page cache."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-    finally:
-        os.close(descriptor)
+def one_pass(batches):
+    """`starts` of all the batches, as one list."""
+    return [start for batch in batches for start in starts(batch)]

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from isolation import REPOSITORY, run_python, run_script
-from tokens_files import starts, take, write_counting_shards
+from tokens_files import one_pass, starts, take, write_counting_shards
 from torch.utils.data import DataLoader
 
 from bedplate import TokenLoader, TokenStream
@@ -91,10 +91,6 @@ def test_a_plain_loader_resumes_from_the_loops_own_count(shards):
     pairs = [(starts(a), starts(b)) for a, b in itertools.islice(zip(one, two, strict=True), 4)]
     assert all(a == b for a, b in pairs)
     assert seen + [start for a, _ in pairs for start in a] == take(TokenStream(shards, 4, 8), 7)
-
-
-def one_pass(batches):
-    return [start for batch in batches for start in starts(batch)]
 
 
 def test_threads_may_iterate_and_take_the_length_at_once(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from accelerate import Accelerator, PartialState
 from ranks import run_ranks
-from tokens_files import starts, take, write_counting_shards
+from tokens_files import one_pass, starts, take, write_counting_shards
 from torch.utils.data import DataLoader
 
 from bedplate import TokenStream
@@ -17,10 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threade
 def shards(tmp_path):
     """24 windows of 8."""
     return write_counting_shards(tmp_path / "data", [193])
-
-
-def one_pass(batches):
-    return [start for batch in batches for start in starts(batch)]
 
 
 def test_two_ranks_are_never_split_twice_nor_left_unsplit(shards):

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from tokens_files import starts, take, write_counting_shards
+from tokens_files import one_pass, starts, take, write_counting_shards
 from torch.utils.data import DataLoader
 
 from bedplate import TokenStream
@@ -18,10 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threade
 def shards(tmp_path):
     """22 windows of 8, so that an epoch does not end with a whole batch."""
     return write_counting_shards(tmp_path / "data", [100, 85])
-
-
-def one_pass(batches):
-    return [start for batch in batches for start in starts(batch)]
 
 
 def epoch_of(shards, epoch):

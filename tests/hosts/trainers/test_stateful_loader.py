@@ -1,7 +1,7 @@
 """torchdata's StatefulDataLoader beyond its recipe."""
 
 import pytest
-from tokens_files import starts, take, write_counting_shards
+from tokens_files import one_pass, take, write_counting_shards
 from torch.utils.data import IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -15,10 +15,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::Deprecat
 def shards(tmp_path):
     """20 windows of 8."""
     return write_counting_shards(tmp_path / "data", [161])
-
-
-def one_pass(batches):
-    return [start for batch in batches for start in starts(batch)]
 
 
 def loader_of(shards, batch=4, workers=0, persistent=False, **options):

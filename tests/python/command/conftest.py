@@ -24,7 +24,8 @@ def bedplate(tmp_path):
         command = [python, "-m", "bedplate", *map(os.fspath, arguments)]
         if before is not None:
             support = str(REPOSITORY / "tests" / "support")
-            confine = f"import os, sys; sys.path.append({support!r}); import npy_kernel\n{before}"
+            modules = "ctypes, os, npy_kernel, seccomp_filters"
+            confine = f"import sys; sys.path.append({support!r}); import {modules}\n{before}"
             command = [python, "-c", f"{confine}\nos.execv(sys.argv[1], sys.argv[1:])", *command]
         if mounts is not None:
             command = in_private_mounts(mounts, command, tmp_path)

@@ -4,7 +4,6 @@ import errno
 import importlib.util
 import json
 import os
-import platform
 import shutil
 import signal
 import subprocess
@@ -15,14 +14,11 @@ from pathlib import Path
 
 import pytest
 from isolation import FEW_BLAS_THREADS, REPOSITORY
+from needs import needs_filters, needs_rings, needs_two_cpus
 from npy_files import require_a_disk
-from npy_kernel import has_filters, has_rings
 
 import bedplate as package
 from bedplate._extras import FEATURES
-
-needs_rings = pytest.mark.skipif(not has_rings(), reason="this system denies io_uring")
-needs_filters = pytest.mark.skipif(not has_filters(), reason="no filters for this architecture")
 
 ALLOWED_CPUS = len(os.sched_getaffinity(0))
 MANUAL = (REPOSITORY / "docs" / "command.md").read_text()
@@ -75,7 +71,7 @@ def test_rings_work_where_the_kernel_allows_them(doctor):
 
 
 def deny(call, error):
-    return f"npy_kernel._deny(npy_kernel.IO_URING_{call}, {error})"
+    return f"seccomp_filters.refuse('io_uring_{call}', {error})"
 
 
 @needs_filters
@@ -84,12 +80,12 @@ def deny(call, error):
     ("before", "cause"),
     [
         ("npy_kernel.deny_rings()", "seccomp"),
-        (deny("SETUP", errno.ENOSYS), "seccomp"),
-        (deny("ENTER", errno.EPERM), "seccomp"),
-        (deny("SETUP", errno.ENOMEM), "locked_memory"),
-        (deny("SETUP", errno.EMFILE), "other"),
+        (deny("setup", errno.ENOSYS), "seccomp"),
+        (deny("enter", errno.EPERM), "seccomp"),
+        (deny("setup", errno.ENOMEM), "locked_memory"),
+        (deny("setup", errno.EMFILE), "other"),
         # With this personality, uname reports Linux 2.6.
-        (deny("SETUP", errno.ENOSYS) + "; npy_kernel._libc.personality(0x20000)", "old_kernel"),
+        (deny("setup", errno.ENOSYS) + "; ctypes.CDLL(None).personality(0x20000)", "old_kernel"),
     ],
 )
 def test_each_refusal_of_a_ring_has_its_cause(doctor, before, cause):
@@ -185,7 +181,7 @@ def test_the_pool_follows_the_variable(doctor):
         assert with_threads(ignored) == ("bad_variable", *unset)
 
 
-@pytest.mark.skipif(ALLOWED_CPUS < 2, reason="there is only one CPU to limit")
+@needs_two_cpus
 def test_affinity_is_told_from_a_quota(doctor):
     pinned = doctor("cpus", before="os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")
     assert (pinned["facts"]["threads"], pinned["facts"]["set_by"]) == (1, "affinity")
@@ -206,18 +202,7 @@ def test_affinity_is_told_from_a_quota(doctor):
 
 @needs_filters
 def test_workers_that_cannot_start_are_noticed(doctor):
-    clone, clone3 = {"x86_64": 56, "aarch64": 220}[platform.machine()], 435
-    load, if_equal, if_any_bit, give, allow, fail = 0x20, 0x15, 0x45, 0x06, 0x7FFF0000, 0x50000
-    first_argument, clone_thread = 16, 0x10000
-    program = (
-        (load, 0, 0, 0),
-        (if_equal, 0, 3, clone),
-        (load, 0, 0, first_argument),
-        (if_any_bit, 0, 1, clone_thread),
-        (give, 0, 0, fail | errno.EAGAIN),
-        (give, 0, 0, allow),
-    )
-    before = f"npy_kernel._deny({clone3}, {errno.ENOSYS}); npy_kernel._install{program}"
+    before = "npy_kernel.deny_threads()"
     assert doctor("cpus", before=before, env={"BEDPLATE_NUM_THREADS": 2})["cause"] == "no_workers"
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from c_builds import check_quickstart, run
 from isolation import REPOSITORY
 
 import bedplate as package
@@ -21,21 +22,6 @@ OPTIONS = ["--version", "--include-dir", "--library-dir", "--cmake-dir", "--pkgc
 def printed(done):
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def check_quickstart(program, folder):
-    table = np.arange(40, dtype=np.float32).reshape(10, 4)
-    np.save(folder / "features.npy", table)
-    run(program, cwd=folder)
-    assert np.array_equal(
-        package.read_output(folder / "rows_rank_0_step_1"), table[[7, 0, -1]].ravel() * 2
-    )
 
 
 def test_cmake_finds_the_package_in_the_printed_folder(bedplate, tmp_path):
@@ -142,7 +128,7 @@ def test_the_commands_in_the_manual_run(bedplate, tmp_path):
     page = (REPOSITORY / "docs" / "command.md").read_text()
     np.savez(tmp_path / "graph.npz", features=np.zeros((1000, 64), np.float32), epoch=np.int64(3))
     np.arange(1000, dtype="<u2").tofile(tmp_path / "train.bin")
-    sessions = re.findall(r"^\$ bedplate (inspect .*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
-    assert len(sessions) == 3
-    for arguments, output in sessions:
+    transcripts = re.findall(r"^\$ bedplate (inspect .*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
+    assert len(transcripts) == 3
+    for arguments, output in transcripts:
         assert bedplate(*arguments.split(), stderr=subprocess.STDOUT).stdout == output

@@ -11,7 +11,7 @@ import threading
 import numpy as np
 import pytest
 from isolation import run_python
-from npy_kernel import has_filters, has_rings
+from needs import needs_filters, needs_rings
 from tokens_files import take, write_counting_shards, write_datatrove
 
 from bedplate import NpyArray, TokenLoader, TokenStream
@@ -313,7 +313,7 @@ def test_a_forked_child_neither_keeps_nor_drops_its_parents_leases(path):
     run(source, path)
 
 
-@pytest.mark.skipif(not has_filters(), reason="no filters for this architecture")
+@needs_filters
 def test_a_forked_child_has_the_whole_budget_of_leases(tmp_path):
     write_counting_shards(tmp_path, [9] * 100)
     source = """
@@ -374,7 +374,8 @@ def test_a_passing_shortage_of_descriptors_slows_only_its_own_call(path):
     run(source, path)
 
 
-@pytest.mark.skipif(not (has_filters() and has_rings()), reason="no filters, or no io_uring")
+@needs_filters
+@needs_rings
 def test_a_fallback_is_counted_with_its_reason(path):
     source = """
         import npy_kernel

@@ -1,12 +1,9 @@
 """A shortage of descriptors, threads, memory or disk is forgotten once it has passed."""
 
-import os
-
 import pytest
+from needs import needs_two_cpus
 from npy_files import evict, numbered, require_a_disk, require_backend, saved
 from save_faults import run_with_faults
-
-needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs 2 CPUs")
 
 PRELUDE = """
 import ctypes, threading, time

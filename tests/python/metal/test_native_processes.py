@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from isolation import run_python
-from npy_kernel import has_filters
+from needs import needs_filters
 
 SETUP = '''
 import os, signal, sys, threading, time, warnings
@@ -156,7 +156,7 @@ check(kernel)
     run(folder, code)
 
 
-@pytest.mark.skipif(not has_filters(), reason="no filters for this architecture")
+@needs_filters
 def test_kernels_run_where_writable_memory_cannot_become_executable(folder):
     code = """
 import npy_kernel

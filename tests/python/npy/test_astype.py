@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import pytest
 from isolation import run_python
+from npy_files import MODES
 
 from bedplate import NpyArray
 
@@ -89,7 +90,7 @@ def test_the_callers_float_mode_changes_nothing_and_is_kept(tmp_path, io, width)
         view.close()
 
 
-@pytest.mark.parametrize("io", ["auto", "mapped", "ring", "direct", "pread"])
+@pytest.mark.parametrize("io", MODES)
 @pytest.mark.parametrize(("stored", "order"), [("<f2", "C"), (">f2", "C"), ("<f2", "F")])
 def test_a_view_does_all_that_an_array_does(tmp_path, io, stored, order):
     random = np.random.default_rng(0)

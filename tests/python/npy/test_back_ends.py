@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from isolation import run_python
+from needs import needs_rings
 from npy_files import (
     MODES,
     UNMAPPED_MODES,
@@ -18,11 +19,8 @@ from npy_files import (
     require_backend,
     saved,
 )
-from npy_kernel import has_rings
 
 from bedplate import NpyArray
-
-needs_rings = pytest.mark.skipif(not has_rings(), reason="this system denies io_uring")
 
 DATA = numbered(4096, 1024)
 SPREAD = np.random.default_rng(0).permutation(512) * 8

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from isolation import run_python
+from needs import needs_filters, needs_rings
 from npy_files import (
     MODES,
     assert_ran,
@@ -21,19 +22,15 @@ from npy_files import (
     require_backend,
     saved,
 )
-from npy_kernel import has_filters, has_rings
 
 from bedplate import NpyArray
-
-needs_rings = pytest.mark.skipif(not has_rings(), reason="this system denies io_uring")
-needs_filters = pytest.mark.skipif(not has_filters(), reason="no filters for this architecture")
 
 DATA = numbered(20_000, 100)
 
 PRELUDE = """
 import os, sys, time, warnings
 import numpy as np
-import npy_kernel
+import npy_kernel, seccomp_filters
 from npy_files import MODES, assert_ran, cached_pages, evict
 from bedplate import NpyArray
 
@@ -147,13 +144,10 @@ def test_a_failed_ring_read_keeps_its_errno_when_the_second_try_fails_too(path):
 @needs_rings
 def test_a_ring_of_the_hosts_under_our_old_number_is_left_alone(path):
     source = """
-        import ctypes
         with NpyArray(path, io="ring") as array:
             backend_of(array)
         os.closerange(3, 256)
-        call, number = npy_kernel._libc.syscall, npy_kernel.IO_URING_SETUP
-        setup = lambda: call(number, 1, ctypes.create_string_buffer(120))
-        inodes = {ring: os.fstat(ring).st_ino for ring in [setup() for _ in range(8)]}
+        inodes = {ring: os.fstat(ring).st_ino for ring in [npy_kernel.new_ring() for _ in range(8)]}
         print(backend_of(NpyArray(path, io="ring")))
         assert all(os.fstat(ring).st_ino == inode for ring, inode in inodes.items())
     """
@@ -174,7 +168,7 @@ def test_another_user_with_no_locked_memory_reads_a_read_only_file():
             os.setgid(65534), os.setuid(65534)
             cold_backends()
             print(backend_of(NpyArray(path)))
-            if npy_kernel.has_filters():
+            if seccomp_filters.has_filters():
                 # Now only a clock can tell, and a busy machine can fool that once in a while.
                 npy_kernel.deny_reads_that_do_not_wait()
                 assert any(backend_of(NpyArray(path)) == "mapped" for _ in range(50))

@@ -21,6 +21,7 @@ from npy_files import (
     numbered,
     require_backend,
     saved,
+    written,
 )
 
 from bedplate import NpyArray
@@ -28,11 +29,6 @@ from bedplate import NpyArray
 DATA = numbered(100, 12, np.float32)
 IDS = [99, 0, 7, 7, -2]
 HEADER = "{'descr': '<f4', 'fortran_order': False, 'shape': (100, 12), }"
-
-
-def written(folder, contents, name="a.npy"):
-    (folder / name).write_bytes(contents)
-    return folder / name
 
 
 def load(path):

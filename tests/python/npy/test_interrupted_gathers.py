@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from interrupts import interrupt
 from isolation import run_python
+from npy_files import MODES
 
 from bedplate import NpyArray
 
 ROWS, ROW_BYTES = 1 << 20, 1 << 12
-MODES = ["auto", "mapped", "pread", "ring", "direct"]
 
 
 def assert_stops_part_way(array, ids):

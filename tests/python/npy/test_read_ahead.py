@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from npy_files import assert_same, cached_pages, evict, numbered, require_a_disk, saved
-from npy_page_cache import MIB, beyond_memory, disk_bytes, wait_for_disk_bytes
+from npy_page_cache import MIB, beyond_memory, disk_bytes, io_count, wait_for_disk_bytes
 
 from bedplate import NpyArray
 
@@ -109,17 +109,13 @@ def test_a_short_run_reads_little_more_than_itself(path):
 
 
 def test_short_slices_of_a_cached_table_are_not_probed_one_by_one(table):
-    def reads():
-        with open("/proc/thread-self/io") as file:
-            return next(int(line.split()[1]) for line in file if line.startswith("syscr"))
-
     table.read_bytes()
     with NpyArray(table, io="mapped") as array:
-        before = reads()
+        before = io_count("syscr", "thread-self")
         for _ in range(1000):
             assert_same(array[5:8], DATA[5:8])
         # A copy that is preempted seems slow, and the next slice is then probed.
-        assert reads() - before < 500
+        assert io_count("syscr", "thread-self") - before < 500
 
 
 def test_closing_leaves_no_thread_with_the_file(path):

@@ -9,12 +9,12 @@ import warnings
 import numpy as np
 import pytest
 from isolation import run_python
+from npy_files import MODES
+from npy_page_cache import io_count
 from safetensors.numpy import save_file
 
 from bedplate import NpyArray
 from bedplate.npy import members
-
-MODES = ["auto", "mapped", "ring", "direct", "pread"]
 
 
 def save_shards(folder, lengths, row_shape=(3, 2), order=lambda number: "C"):
@@ -206,11 +206,6 @@ def test_a_file_of_one_array_has_no_members(tmp_path):
         members(tmp_path / "a.npy")
 
 
-def bytes_read():
-    with open("/proc/thread-self/io") as counters:
-        return int(counters.readline().removeprefix("rchar:"))
-
-
 @pytest.mark.parametrize("name", ["all.npz", "all.safetensors", "model.safetensors.index.json"])
 def test_opening_every_member_reads_the_directory_only_a_few_times(tmp_path, name):
     for shift in 0, 1:  # The second version has the same length, and other offsets.
@@ -220,7 +215,7 @@ def test_opening_every_member_reads_the_directory_only_a_few_times(tmp_path, nam
         save_checkpoint(tmp_path, dict.fromkeys(tensors, "all.safetensors"))
         # A file is only remembered once the clock has passed its time of change.
         time.sleep(0.1 if (tmp_path / name).stat().st_ctime_ns % 10**9 else 3.1)
-        before = bytes_read()
+        before = io_count("rchar", "thread-self")
         for member in members(tmp_path / name):
             assert np.array_equal(NpyArray(tmp_path / name, member)[:], tensors[member])
-        assert bytes_read() - before < 60 * (tmp_path / name).stat().st_size
+        assert io_count("rchar", "thread-self") - before < 60 * (tmp_path / name).stat().st_size

@@ -14,7 +14,7 @@ import zipfile
 import numpy as np
 import pytest
 from isolation import run_python
-from npy_files import MODES, assert_same, noise, numbered
+from npy_files import MODES, assert_same, noise, numbered, written
 
 from bedplate import NpyArray, TruncatedError
 
@@ -31,15 +31,10 @@ def as_vecs(rows):
     return b"".join(struct.pack("<i", len(row)) + row.tobytes() for row in rows)
 
 
-def written(folder, name, contents):
-    (folder / name).write_bytes(contents)
-    return folder / name
-
-
 @pytest.mark.parametrize(("suffix", "dtype"), [*BINS.items(), *VECS.items()])
 def test_each_suffix_gives_its_type(tmp_path, suffix, dtype):
     rows = noise((50, 7), dtype)
-    path = written(tmp_path, f"a.{suffix}", (as_bin if suffix in BINS else as_vecs)(rows))
+    path = written(tmp_path, (as_bin if suffix in BINS else as_vecs)(rows), f"a.{suffix}")
     assert_same(pickle.loads(pickle.dumps(NpyArray(path)))[:], rows)
     with pytest.raises(TypeError, match="was stated"):
         NpyArray(path, dtype="c8")
@@ -48,7 +43,7 @@ def test_each_suffix_gives_its_type(tmp_path, suffix, dtype):
 @pytest.mark.parametrize("io", MODES)
 def test_counts_between_rows_are_never_delivered(tmp_path, io):
     rows = noise((30_000, 45), "u1")
-    path = written(tmp_path, "a.bvecs", as_vecs(rows))
+    path = written(tmp_path, as_vecs(rows), "a.bvecs")
     ids = np.random.default_rng(0).integers(-30_000, 30_000, 40_000)
     table, twice = NpyArray(path, io=io), NpyArray([path, path], io=io)
     for key in (ids, ids[:9], -1, np.s_[:], np.s_[5:900], np.s_[::-7], np.s_[ids, 3:9]):
@@ -58,30 +53,30 @@ def test_counts_between_rows_are_never_delivered(tmp_path, io):
 
 def test_a_ground_truth_holds_ids_and_distances(tmp_path):
     ids, distances = numbered(6, 4), numbered(6, 4, "f4") / 3
-    path = written(tmp_path, "gt.ibin", as_bin(ids) + distances.tobytes())
+    path = written(tmp_path, as_bin(ids) + distances.tobytes(), "gt.ibin")
     assert_same(NpyArray(path, "ids")[:], ids)
     assert_same(NpyArray(path, "distances")[:], distances)
     with pytest.raises(ValueError, match='one of "ids", "distances"'):
         NpyArray(path)
     with pytest.raises(ValueError, match="holds one array"):
-        NpyArray(written(tmp_path, "a.ibin", as_bin(ids)), "distances")
+        NpyArray(written(tmp_path, as_bin(ids), "a.ibin"), "distances")
 
 
 def test_the_start_of_a_download_opens_only_when_that_is_meant(tmp_path):
     rows = numbered(10, 4, "u1")
     sliced = as_bin(rows, stated_rows=10**9)
     for name, contents in [("a.u8bin", sliced), ("a.bvecs", as_vecs(rows) + b"\4\0\0\0\1")]:
-        path = written(tmp_path, name, contents)
+        path = written(tmp_path, contents, name)
         for shape in (None, (-1, 4), (11, 4)):
             with pytest.raises(TruncatedError, match=r"state the shape \(10, 4\)"):
                 NpyArray(path, shape=shape)
         assert_same(NpyArray(path, shape=(10, 4))[:], rows)
         with pytest.raises(ValueError, match="was stated"):
             NpyArray(path, shape=(5, 8))
-    assert_same(NpyArray(written(tmp_path, "a.u8bin.crop_nb_10", sliced))[:], rows)
-    assert_same(NpyArray(written(tmp_path, "b.u8bin.crop_nb_10", as_bin(rows)))[:], rows)
+    assert_same(NpyArray(written(tmp_path, sliced, "a.u8bin.crop_nb_10"))[:], rows)
+    assert_same(NpyArray(written(tmp_path, as_bin(rows), "b.u8bin.crop_nb_10"))[:], rows)
     with pytest.raises(TruncatedError):
-        NpyArray(written(tmp_path, "a.u8bin.crop_nb_20", sliced))
+        NpyArray(written(tmp_path, sliced, "a.u8bin.crop_nb_20"))
 
 
 def ragged(count, short_row):
@@ -109,7 +104,7 @@ def ragged(count, short_row):
 )
 def test_a_file_of_the_wrong_size_is_refused(tmp_path, name, contents, message):
     with pytest.raises(ValueError, match=message):
-        NpyArray(written(tmp_path, name, contents))
+        NpyArray(written(tmp_path, contents, name))
 
 
 @pytest.mark.parametrize("io", MODES)
@@ -117,7 +112,7 @@ def test_a_file_of_the_wrong_size_is_refused(tmp_path, name, contents, message):
 def test_an_odd_row_that_opening_does_not_see_fails_when_it_is_read(tmp_path, io, is_sharded):
     rows = numbered(1000, 1024)
     odd = [*rows[:900], rows[900, :-1], np.append(rows[901], rows[901, :1]), *rows[902:]]
-    paths = [written(tmp_path, "a.ivecs", as_vecs(odd))]
+    paths = [written(tmp_path, as_vecs(odd), "a.ivecs")]
     if is_sharded:
         np.save(tmp_path / "b.npy", rows)
         paths.append(tmp_path / "b.npy")
@@ -134,7 +129,7 @@ def test_an_odd_row_that_opening_does_not_see_fails_when_it_is_read(tmp_path, io
 
 def test_the_cache_of_rows_holds_rows_that_have_counts(tmp_path):
     rows = numbered(50, 3)
-    array = NpyArray(written(tmp_path, "a.ivecs", as_vecs(rows)), cache_bytes=1 << 20)
+    array = NpyArray(written(tmp_path, as_vecs(rows), "a.ivecs"), cache_bytes=1 << 20)
     deadline = time.monotonic() + 10
     while not array.stats()["cache_hits"]:
         assert_same(array[np.arange(50)], rows)
@@ -146,10 +141,10 @@ def test_a_signature_or_a_description_comes_before_the_name(tmp_path):
     with (tmp_path / "a.fbin").open("wb") as file:
         np.save(file, rows)
     assert_same(NpyArray(tmp_path / "a.fbin")[:], rows)
-    path = written(tmp_path, "a.ivecs", as_vecs(rows))
+    path = written(tmp_path, as_vecs(rows), "a.ivecs")
     assert NpyArray(path, dtype="i4", shape=(4, 4))[1].tolist() == [3, 3, 4, 5]
     assert_same(NpyArray(path, dtype="i4", shape=(4, 3))[:], rows)
-    looks_like_a_zip = written(tmp_path, "a.u8bin", b"PK\3\4\1\0\0\0")
+    looks_like_a_zip = written(tmp_path, b"PK\3\4\1\0\0\0", "a.u8bin")
     with looks_like_a_zip.open("r+b") as file:
         file.truncate(8 + 0x04034B50)
     assert NpyArray(looks_like_a_zip).shape == (0x04034B50, 1)
@@ -189,22 +184,22 @@ FOREIGN = [
 def test_another_format_is_refused_by_name(tmp_path, name, contents, message):
     for member in (None, "a/data/0"):
         with pytest.raises(ValueError, match=message):
-            NpyArray(written(tmp_path, name, contents), member)
+            NpyArray(written(tmp_path, contents, name), member)
 
 
 def test_a_store_in_a_folder_is_refused_by_name(tmp_path):
-    written(tmp_path, "zarr.json", b"{}")
+    written(tmp_path, b"{}", "zarr.json")
     with pytest.raises(ValueError, match="a Zarr store"):
         NpyArray(tmp_path)
 
 
 def test_inspect_names_them(tmp_path):
     ids = numbered(6, 4)
-    written(tmp_path, "a.ivecs", as_vecs(ids))
-    written(tmp_path, "gt.ibin", as_bin(ids) + bytes(96))
-    written(tmp_path, "cut.ibin", as_bin(ids, 7))
-    written(tmp_path, "a.pt", FOREIGN[0][1])
-    written(tmp_path, "a.pkl", pickle.dumps(ids))
+    written(tmp_path, as_vecs(ids), "a.ivecs")
+    written(tmp_path, as_bin(ids) + bytes(96), "gt.ibin")
+    written(tmp_path, as_bin(ids, 7), "cut.ibin")
+    written(tmp_path, FOREIGN[0][1], "a.pt")
+    written(tmp_path, pickle.dumps(ids), "a.pkl")
     script = """
         import subprocess, sys
         command = [sys.executable, "-m", "bedplate", "inspect", "--json", *sys.argv[1:]]

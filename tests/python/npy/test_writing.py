@@ -221,7 +221,8 @@ def test_a_file_is_not_replaced_under_another_writer_or_name(tmp_path):
 def test_a_long_header_is_written_and_grows(tmp_path, fields):
     dtype = np.dtype([(f"field{number}", "u1") for number in range(fields)])
     rows = noise((12,), dtype)
-    np.save(tmp_path / "saved.npy", rows[:9]) if fields < 1000 else None
+    if fields < 1000:
+        np.save(tmp_path / "saved.npy", rows[:9])
     made = NpyArray.create(tmp_path / "made.npy", 0, dtype)
     made.append(rows[:9])
     for path in tmp_path.iterdir():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from isolation import run_python
+from needs import needs_two_cpus
 
 # Defines `threads_used`: the number of threads that take part in a slow loop. The loop waits for
 # `awaited` of them, since a busy machine may start a worker late.
@@ -28,8 +29,6 @@ def threads_used(threads, awaited=1):
     library.parallel_for(kernel, None, ctypes.byref(count), None, None, zero, zero, threads)
     return len(seen)
 """
-
-needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs 2 CPUs")
 
 
 @needs_two_cpus

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from interrupts import alarm, interrupt, interrupt_after_c_call
 from isolation import run_python
+from npy_files import MODES
 from tokens_files import starts, take, write_counting_shards
 
 from bedplate import TokenLoader, TokenStream
@@ -24,7 +25,7 @@ def untouched_batch():
     return [np.zeros((ROWS, LENGTH), np.int32) for _ in range(2)]
 
 
-@pytest.mark.parametrize("io", ["auto", "mapped", "pread", "ring", "direct"])
+@pytest.mark.parametrize("io", MODES)
 def test_a_long_batch_stops_part_way_and_moves_nothing(shard, io):
     stream, out = TokenStream(shard, ROWS, LENGTH, io=io), untouched_batch()
     interrupt(lambda: stream.next_batch(out=out))

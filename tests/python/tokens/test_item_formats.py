@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from item_files import with_table, write_litdata, write_mds, write_nemo
+from npy_page_cache import io_count
 
 from bedplate import TokenLoader, TokenStream
 
@@ -318,12 +319,9 @@ def test_a_shard_that_is_rewritten_under_a_stream_is_an_error():
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs Linux's counts of reads")
 def test_opening_reads_the_index_once_and_not_the_items():
     def bytes_read(folder):
-        def count():
-            return int(Path("/proc/self/io").read_text().split()[1])
-
-        before = count()
+        before = io_count("rchar")
         TokenStream(folder, 1, 2)
-        return count() - before
+        return io_count("rchar") - before
 
     assert bytes_read(write_litdata("many", [[np.arange(5)]] * 1000)) < 1 << 20
     documents = [np.arange(1000 + number % 7, dtype="int32") for number in range(2000)]

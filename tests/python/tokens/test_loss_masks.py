@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from npy_files import MODES
 from tokens_files import write_datatrove
 
 from bedplate import TokenLoader, TokenStream
@@ -31,7 +32,7 @@ def expected_targets(ids):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("io", ["auto", "mapped", "ring", "direct", "pread"])
+@pytest.mark.parametrize("io", MODES)
 def test_masked_targets_are_ignored_in_every_row(shards, io, dtype):
     options = {"epochs": 3, "pad_last": True, "io": io, "dtype": dtype, "loss_masks": True}
     ids, targets = map(np.concatenate, zip(*TokenStream(shards, 8, 9, **options), strict=True))

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from npy_files import MODES
 from tokens_files import write_indexed, write_npy, write_raw
 
 from bedplate import TokenStream
@@ -20,7 +21,7 @@ def epoch(paths, length, **options):
     return [field[order] for field in batch[:3]]
 
 
-@pytest.mark.parametrize("io", ["auto", "mapped", "ring", "direct", "pread"])
+@pytest.mark.parametrize("io", MODES)
 @pytest.mark.parametrize("stored", ["array", "raw", "items"])
 def test_every_row_comes_once_and_no_target_leaves_it(tmp_path, stored, io):
     path, options = {

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from interrupts import interrupt
 from item_files import write_litdata, write_mds
-from npy_files import require_a_disk
+from npy_files import MODES, evict, require_a_disk
 from tokens_files import (
-    evict,
     write_datatrove,
     write_indexed,
     write_npy,
@@ -78,7 +77,7 @@ def shard(tmp_path):
     return write_indexed(tmp_path / "a.bin", counting(LENGTHS))
 
 
-@pytest.mark.parametrize("io", ["auto", "mapped", "ring", "direct", "pread"])
+@pytest.mark.parametrize("io", MODES)
 @pytest.mark.parametrize("length", [1, 2, 64, 200])
 def test_rows_follow_the_documented_plan(tmp_path, length, io):
     documents = counting(LENGTHS[:20] if length < 3 else LENGTHS)

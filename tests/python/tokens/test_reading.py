@@ -2,16 +2,15 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 from isolation import run_python
 from leases import wait_until_no_leases
-from npy_files import require_a_disk
+from npy_files import evict, require_a_disk
+from npy_page_cache import io_count
 from tokens_files import (
     LLAMA3,
-    evict,
     llmc_header,
     take,
     write_counting_shards,
@@ -232,17 +231,14 @@ def test_other_tokens_with_the_old_modification_time_are_refused(
 
 
 def test_a_shard_that_has_grown_is_sampled_again_only_once(tmp_path):
-    def bytes_read():
-        return int(Path("/proc/self/io").read_text().split()[1])
-
     path = write_raw(tmp_path / "a.bin", np.arange(50_000))
     stream = TokenStream(path, 1, 8, token_dtype="uint16", shuffle=False, io="mapped")
     assert take(stream, 1) == [0]
     with open(path, "ab") as file:
         file.write(bytes(100))
-    before = bytes_read()
+    before = io_count("rchar")
     assert take(stream, 50) == list(range(8, 408, 8))
-    assert 100_000 <= bytes_read() - before < 200_000
+    assert 100_000 <= io_count("rchar") - before < 200_000
 
 
 def test_the_host_may_change_its_working_folder(tmp_path, monkeypatch):
