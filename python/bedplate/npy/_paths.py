@@ -1,16 +1,13 @@
 """The paths that name a table, on their way to C and back."""
 
 import ctypes
-import itertools
 import os
-import re
 import warnings
 from collections.abc import Iterable
 
 from bedplate import _calls
+from bedplate._numbered_paths import describe_disorder
 from bedplate.npy import _c
-
-_NUMBER = re.compile(rb"\d+")
 
 
 def as_list(path: _calls.StrPath | Iterable[_calls.StrPath]) -> list[bytes]:
@@ -21,23 +18,14 @@ def as_list(path: _calls.StrPath | Iterable[_calls.StrPath]) -> list[bytes]:
     paths = [_calls.c_string(each, "path") for each in ([path] if is_one else path)]  # type: ignore[arg-type,union-attr]
     if not paths:
         raise ValueError("a table needs at least one file, but the list of paths is empty")
-    if not is_one and not isinstance(path, tuple):
-        _warn_if_out_of_order(paths)
+    # `glob` lists shards in any order, and `sorted` puts 10 before 2. Both move rows.
+    if not isinstance(path, tuple) and (disorder := describe_disorder(paths)):
+        warnings.warn(
+            f"{disorder}, so its rows come first; pass a pattern to sort the files by number, or a "
+            "tuple to keep this order",
+            stacklevel=3,
+        )
     return paths
-
-
-def _warn_if_out_of_order(paths: list[bytes]) -> None:
-    """``glob`` lists shards in any order, and ``sorted`` puts 10 before 2. Both move rows."""
-    if len({_NUMBER.sub(b"0", path) for path in paths}) > 1:
-        return
-    for first, second in itertools.pairwise(paths):
-        if [*map(int, _NUMBER.findall(first))] > [*map(int, _NUMBER.findall(second))]:
-            warnings.warn(
-                f"{os.fsdecode(first)} is listed before {os.fsdecode(second)}, so its rows come "
-                "first; pass a pattern to sort the files by number, or a tuple to keep this order",
-                stacklevel=4,
-            )
-            return
 
 
 def absolute(path: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from bedplate._arrays import address, output_view, without_torch
 from bedplate._calls import DTYPE_NUMBERS, c_choice, c_count, c_integer, c_string
+from bedplate._numbered_paths import describe_disorder
 from bedplate.tokens import _c as c
 
 _OUTPUT_NUMBERS = {np.dtype(name): DTYPE_NUMBERS[name] for name in ("int32", "int64")}
@@ -127,6 +129,8 @@ def sources(
     packing: Any = None,
     row_tokens: Any = None,
     mask_paths: Any = None,
+    *,
+    warns: bool = True,
 ) -> list[Source]:
     if isinstance(paths, Mapping) or isinstance(weights, Mapping):
         raise TypeError("to mix sources, pass a list of paths and a list of weights, not a dict")
@@ -140,10 +144,22 @@ def sources(
             raise ValueError(f"{name} has {len(values)} entries for {len(groups)} sources")
         return values
 
+    listed = [[c_string(path, "a path") for path in _as_list(group)] for group in groups]
+    for group, found in zip(groups, listed, strict=True):
+        # Any sorted order will do, since every machine then has the same one.
+        is_deliberate = isinstance(group, tuple) or found == sorted(found)
+        if warns and not is_deliberate and (disorder := describe_disorder(found)):
+            warnings.warn(
+                f"{disorder}. If the list comes from glob, another machine may have another order, "
+                "and ranks would then repeat and miss samples; pass a pattern or a sorted list, or "
+                "a tuple to keep this order",
+                stacklevel=3,
+            )
+
     return list(
         map(
             Source,
-            ([c_string(path, "a path") for path in _as_list(group)] for group in groups),
+            listed,
             for_each_source(weights, "weights"),
             for_each_source(token_dtype, "token_dtype"),
             for_each_source(format, "format"),

@@ -147,7 +147,14 @@ class TokenStream(Closable):
             split_end=split[1],
         )
         sources = arguments.sources(
-            paths, weights, token_dtype, format, packing, row_tokens, mask_paths
+            paths,
+            weights,
+            token_dtype,
+            format,
+            packing,
+            row_tokens,
+            mask_paths,
+            warns=not self._is_copy,
         )
         self._shape = arguments.batch_shape(batch, length)
         self._outputs = arguments.Outputs(dtype, target_dtype)

@@ -1,6 +1,7 @@
 """Links, odd names and repeats in the paths and patterns of a stream."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -84,3 +85,16 @@ def test_what_is_listed_twice_counts_twice_and_sidecars_add_nothing(tmp_path):
     os.mkdir("m")
     assert shards(sorted(os.listdir())) == ["d.ds", "m.bin"]
     assert shards(["m", "m"]) == ["m.bin"] * 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_shards_in_the_order_of_a_directory_listing_warn():
+    listed = ["s2.npy", "s10.npy", "s1.npy"]
+    write(*listed)
+    for paths, weights in ((listed, None), (iter(listed), None), ([listed], [1])):
+        with pytest.warns(UserWarning, match="s10.npy is listed before s1.npy") as caught:
+            stream = TokenStream(paths, 1, 2, weights=weights)
+        assert [warning.filename for warning in caught] == [__file__]
+    assert pickle.loads(pickle.dumps(stream)).shards == stream.shards
+    for deliberate in (tuple(listed), sorted(listed), ["s1.npy", "s2.npy", "s10.npy"]):
+        assert shards(deliberate) == list(deliberate)
