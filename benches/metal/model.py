@@ -13,6 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tvm
@@ -34,8 +35,18 @@ TOKENS = 6
 STEPS = len(PROMPT) + TOKENS - 1
 
 
-def first_run(config: Config, library: Path, cache: Path | None, cpus: set[int]) -> float:
-    """In a new process: seconds from loading the library to its first token. No cache is llvm."""
+class FirstRun(NamedTuple):
+    seconds: float
+    logits: np.ndarray
+
+
+def check(config: Config, logits: np.ndarray, expected: np.ndarray) -> None:
+    tolerance = 5e-2 if config.quantised else 1e-4
+    assert np.abs(logits - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def first_run(config: Config, library: Path, cache: Path | None, cpus: set[int]) -> FirstRun:
+    """In a new process: from loading the library to its first token. No cache is llvm."""
     os.sched_setaffinity(0, cpus)
     if cache:
         os.environ["BEDPLATE_CACHE_DIR"] = str(cache)
@@ -44,10 +55,12 @@ def first_run(config: Config, library: Path, cache: Path | None, cpus: set[int])
     model = tvm.runtime.load_module(library)
     loading = time.perf_counter() - start
     generator = Generator(config, model, tvm.metal(0) if cache else tvm.cpu())
-    return loading + seconds(lambda: generator.generate(1))
+    start = time.perf_counter()
+    _, logits = generator.generate(1)
+    return FirstRun(loading + time.perf_counter() - start, logits)
 
 
-def in_new_process(*arguments: object) -> float:
+def in_new_process(*arguments: object) -> FirstRun:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(first_run, *arguments).result()
 
@@ -66,7 +79,11 @@ def first_runs(bench: Benchmark, name: str, config: Config, folder: Path) -> Non
         runs[f"{OURS}, second process"] = (folder / "metal.so", cache, cpus)
         if bench.has_peers:
             runs[LLVM] = (folder / "llvm.so", None, cpus)
-        samples = {key: [1e3 * in_new_process(config, *run)] for key, run in runs.items()}
+        results = {key: in_new_process(config, *run) for key, run in runs.items()}
+    *others, last = results.values()
+    for result in others:
+        check(config, result.logits, last.logits)
+    samples = {key: [1e3 * result.seconds] for key, result in results.items()}
     bench.record(f"{name}: first token", "ms", samples, lower_is_better=True)
 
 
@@ -76,10 +93,7 @@ def steady(bench: Benchmark, name: str, config: Config, folder: Path) -> None:
         LLVM: Generator(config, tvm.runtime.load_module(folder / "llvm.so"), tvm.cpu()),
     }
     # The prompt's steps only: in half precision a near tie may send the two down different tokens.
-    ours, theirs = (each.generate(1)[1] for each in generators.values())
-    assert (
-        np.abs(ours - theirs).max() <= (5e-2 if config.quantised else 1e-4) * np.abs(theirs).max()
-    )
+    check(config, *(each.generate(1)[1] for each in generators.values()))
 
     def per_step(generator: Generator) -> float:
         return 1e3 * seconds(lambda: generator.generate(TOKENS)) / STEPS

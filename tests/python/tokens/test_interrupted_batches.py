@@ -82,7 +82,7 @@ def test_a_handler_sees_the_state_before_the_batch_under_way(shard):
 @pytest.mark.parametrize("io", ["auto", "ring"])
 @pytest.mark.parametrize("kind", ["stream", "loader"])
 def test_a_child_carries_on_from_the_last_batch_that_another_thread_got(shard, kind, io):
-    run_python(
+    output = run_python(
         """
         import os, sys, threading, warnings, numpy as np
         from tokens_files import starts
@@ -107,8 +107,10 @@ def test_a_child_carries_on_from_the_last_batch_that_another_thread_got(shard, k
         while not out[1][0, 0]:
             pass
         if (child := os.fork()) == 0:
-            was_under_way = not out[1][:, -1].all()
-            os._exit(int(was_under_way and starts(draw()) != expected[1]))
+            if out[1][:, -1].all():
+                print("too late", flush=True)
+                os._exit(0)
+            os._exit(int(starts(draw()) != expected[1]))
         reading.join()
         assert starts(out) == expected[1] and os.waitpid(child, 0)[1] == 0
         """,
@@ -116,6 +118,8 @@ def test_a_child_carries_on_from_the_last_batch_that_another_thread_got(shard, k
         kind,
         io,
     )
+    if "too late" in output:
+        pytest.skip("the other thread finished its batch before the fork")
 
 
 def test_opening_many_shards_stops_before_it_reaches_the_last(shard, tmp_path):
