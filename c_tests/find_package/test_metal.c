@@ -96,6 +96,22 @@ static void test_launches(const char *device) {
   bedplate_metal_stream_free(stream);
 }
 
+/* AddressSanitizer reports a memcpy of these, even where libc's would get them right. */
+static void test_a_write_or_read_may_overlap_its_buffer(void) {
+  enum { LENGTH = 4000 };
+  bedplate_metal_stream *stream = NULL;
+  bedplate_metal_buffer *buffer = NULL;
+  CHECK_OK(bedplate_metal_stream_create(&stream));
+  CHECK_OK(bedplate_metal_buffer_create("checked", LENGTH + 2, &buffer));
+  unsigned char *bytes = bedplate_metal_buffer_data(buffer);
+  for (size_t i = 0; i < LENGTH; ++i) bytes[i] = (unsigned char)i;
+  CHECK_OK(bedplate_metal_stream_write(stream, buffer, 1, bytes, LENGTH));
+  CHECK_OK(bedplate_metal_stream_read(stream, buffer, 1, bytes + 2, LENGTH));
+  for (size_t i = 0; i < LENGTH; ++i) CHECK(bytes[i + 2] == (unsigned char)i);
+  bedplate_metal_buffer_free(buffer);
+  bedplate_metal_stream_free(stream);
+}
+
 static void test_bad_arguments(void) {
   bedplate_metal_kernel *kernel = find_add("checked");
   bedplate_metal_argument arguments[3];
@@ -140,6 +156,7 @@ int main(void) {
   test_bytes_and_files();
   test_launches("checked");
   test_launches("native");
+  test_a_write_or_read_may_overlap_its_buffer();
   test_bad_arguments();
   test_a_huge_table_is_refused_before_it_is_read();
   return 0;

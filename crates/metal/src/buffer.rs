@@ -49,6 +49,9 @@ impl Buffer {
 ///
 /// Its copies are not atomic, so each is `unsafe`: while one runs, no other thread may write the
 /// bytes that it reads, or access the bytes that it writes.
+///
+/// The host's bytes must be valid, and may be part of the buffer. So they are not references, with
+/// which the compiler would assume otherwise and turn `memmove` into `memcpy`.
 pub(super) struct BufferRange {
     buffer: Buffer,
     offset: usize,
@@ -56,16 +59,16 @@ pub(super) struct BufferRange {
 }
 
 impl BufferRange {
-    pub unsafe fn fill_from(&self, source: &[u8]) {
+    pub unsafe fn fill_from(&self, source: *const [u8]) {
         assert_eq!(source.len(), self.length);
         // SAFETY: both ranges are `length` bytes of live memory, the copy allows overlap, and the
         // caller rules out races.
-        unsafe { ptr::copy(source.as_ptr(), self.start(), self.length) };
+        unsafe { ptr::copy(source.cast(), self.start(), self.length) };
     }
 
-    pub unsafe fn read_into(&self, target: &mut [u8]) -> Result<()> {
+    pub unsafe fn read_into(&self, target: *mut [u8]) -> Result<()> {
         assert_eq!(target.len(), self.length);
-        let (from, to) = (self.start(), target.as_mut_ptr());
+        let (from, to) = (self.start(), target.cast::<u8>());
         let overlaps = from.addr().abs_diff(to.addr()) < self.length;
         let piece = if overlaps { self.length } else { PIECE_BYTES };
         interrupt::in_pieces(self.length, piece, |part| {

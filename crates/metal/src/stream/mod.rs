@@ -154,8 +154,9 @@ impl Stream {
     ///
     /// # Safety
     /// Until the write is done, nothing accesses the range except work queued on this stream
-    /// before this call starts or after it returns.
-    pub unsafe fn write(&self, target: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+    /// before this call starts or after it returns. `bytes` is readable, and nothing else writes it
+    /// during the call. It may overlap the range.
+    pub unsafe fn write(&self, target: &Buffer, offset: usize, bytes: *const [u8]) -> Result<()> {
         let target = target.range(offset, bytes.len())?;
         let queue = self.queue();
         let is_idle = {
@@ -170,7 +171,8 @@ impl Stream {
             return Ok(());
         }
         let mut copy = try_with_capacity(bytes.len(), "a queued write")?;
-        copy.extend_from_slice(bytes);
+        // SAFETY: the caller promises that they are readable and unchanging.
+        copy.extend_from_slice(unsafe { &*bytes });
         queue.push(Work::Write {
             target,
             bytes: copy,
@@ -181,7 +183,8 @@ impl Stream {
     ///
     /// # Safety
     /// Until this returns, nothing writes the range except work queued on this stream before it.
-    pub unsafe fn read(&self, source: &Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
+    /// `bytes` is writable, and only that work may access it meanwhile. It may overlap the range.
+    pub unsafe fn read(&self, source: &Buffer, offset: usize, bytes: *mut [u8]) -> Result<()> {
         let source = source.range(offset, bytes.len())?;
         self.wait(Deadline::NEVER)?;
         // SAFETY: the earlier work has ended, and the caller rules out any other writer.

@@ -64,7 +64,7 @@ pub(super) unsafe fn run<'a>(batch: impl Iterator<Item = &'a Work>) -> Result<()
     for work in batch {
         match work {
             // SAFETY: promised by the caller of `Stream::write`.
-            Work::Write { target, bytes } => unsafe { target.fill_from(bytes) },
+            Work::Write { target, bytes } => unsafe { target.fill_from(&bytes[..]) },
             // SAFETY: promised by the caller of `Stream::copy`.
             Work::Copy { target, source } => unsafe { target.copy_from(source) },
             Work::Dispatch { plan, slots } => {
