@@ -2,16 +2,20 @@
 //! files is tested against NumPy itself.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::SystemTime;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use bedplate_base::dtype::Dtype;
 use bedplate_base::error::{ErrorKind, Result};
+use bedplate_base::interrupt::{self, PIECE_ITEMS};
+use bedplate_base::reading::Mapping;
 use bedplate_storage::{Backend, Cancellation, IoMode};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Array, Descr, Header, Literal, Options, safetensors};
+use crate::{Array, Descr, Header, Literal, Mode, Options, Table, safetensors};
 
 const RECORD_HEADER: &str = r"{'descr': [(('T', u'\xe9'), '>U2', (2L, 3)), ('', '|V3'), ('t', [('d', '>M8[10ms]')], 2)], 'fortran_order': True, 'shape': (7, 5), }";
 
@@ -179,4 +183,29 @@ fn a_write_during_a_read_is_an_error_and_a_rename_is_not() {
         let rename = |path: &Path| fs::rename(path, path.with_extension("old")).unwrap();
         assert_eq!(gather_during(backend, rename), Ok(1));
     }
+}
+
+#[test]
+fn an_id_that_changes_after_its_check_cannot_write_outside_the_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.npy");
+    save(&path, "|u1", 1);
+    let table = Table::open(&[&path], Options::default(), Mode::Write).unwrap();
+    let before = fs::read(&path).unwrap();
+
+    // Mapped, so that the host's check can change the last one between two pieces of the work.
+    let (file, last) = (tempfile::tempfile().unwrap(), 8 * PIECE_ITEMS as u64);
+    file.set_len(last + 8).unwrap();
+    let mapping = Mapping::new(&file, last + 8).unwrap();
+    // SAFETY: any bytes are an `i64`.
+    let (_, ids, _) = unsafe { mapping.bytes().align_to::<i64>() };
+    let change = || file.write_all_at(&1000_i64.to_ne_bytes(), last).is_err();
+    interrupt::with_check(Some(&change), || {
+        // The host is asked 50 ms after a call's first check.
+        interrupt::check().unwrap();
+        thread::sleep(Duration::from_millis(50));
+        table.scatter(ids, &vec![1; ids.len()]).unwrap();
+    });
+    assert_eq!(mapping.bytes()[last as usize..], 1000_i64.to_ne_bytes());
+    assert_eq!(fs::read(&path).unwrap(), before);
 }

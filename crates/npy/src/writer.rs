@@ -106,6 +106,10 @@ impl Writer {
 
 /// Writes each row of `rows` to its place among `ids`. Of a repeated id's rows, the last is written.
 pub(crate) fn scatter(file: &WritableFile, array: &Array, ids: &[i64], rows: &[u8]) -> Result<()> {
+    // An id that the host changed after its check would damage the file outside the table.
+    let mut own_ids = try_with_capacity(ids.len(), "a copy of the ids")?;
+    own_ids.extend_from_slice(ids);
+    let ids = &own_ids[..];
     array.check_select(ids, usize::MAX)?;
     check_length(array, ids.len(), rows)?;
     let (row_bytes, layout) = (array.row_bytes(), array.layout());
