@@ -12,8 +12,9 @@
  *            takes the memory that it has just checked for. Callbacks must not throw or longjmp.
  *
  * Ownership  Handles are opaque. A handle belongs to the caller until it is passed to its _free
- *            function. Buffers belong to the caller and are used only during the call. A returned
- *            string or array belongs to the handle it came from.
+ *            function. Buffers belong to the caller and are used only during the call, when
+ *            nothing else may write them. A returned string or array belongs to the handle it
+ *            came from.
  *
  * Null       Pointers must not be null, except that _free accepts null, null options mean the
  *            defaults, and a buffer of length zero may be null. A null that is not allowed gives
@@ -2143,7 +2144,9 @@ bedplate_status bedplate_npy_request_poll(const struct bedplate_npy_request *req
 /**
  * Waits for the gather and returns its status, as often as asked.
  *
- * Any status but BEDPLATE_ERROR_TIMEOUT means that the request has finished with `out`.
+ * Any status but BEDPLATE_ERROR_TIMEOUT means that the request has finished with `out`. The
+ * exception is a wait that this thread's interrupt check stops: that gives BEDPLATE_ERROR_CANCELLED
+ * while the gather carries on, and bedplate_npy_request_poll tells the two apart.
  */
 bedplate_status bedplate_npy_request_wait(const struct bedplate_npy_request *request,
                                           int64_t timeout_ms);

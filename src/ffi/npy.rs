@@ -401,7 +401,9 @@ pub extern "C" fn bedplate_npy_request_poll(
 
 /// Waits for the gather and returns its status, as often as asked.
 ///
-/// Any status but BEDPLATE_ERROR_TIMEOUT means that the request has finished with `out`.
+/// Any status but BEDPLATE_ERROR_TIMEOUT means that the request has finished with `out`. The
+/// exception is a wait that this thread's interrupt check stops: that gives BEDPLATE_ERROR_CANCELLED
+/// while the gather carries on, and bedplate_npy_request_poll tells the two apart.
 #[unsafe(no_mangle)]
 pub extern "C" fn bedplate_npy_request_wait(
     request: Option<&bedplate_npy_request>,
