@@ -31,10 +31,15 @@ mod implementation {
             Kept::new(queues).map(Self)
         }
 
-        /// Starts a series of reads. Fails once the host has closed the descriptor.
+        /// Starts a series of reads. Fails once the host has closed the descriptor, or if the last
+        /// series left reads unsubmitted, since their memory is no longer promised.
         pub fn begin(&mut self) -> io::Result<Reads<'_>> {
+            let ring = self.0.get()?;
+            if !ring.submission().is_empty() {
+                return Err(io::ErrorKind::ResourceBusy.into());
+            }
             Ok(Reads {
-                ring: self.0.get()?,
+                ring,
                 unfinished: 0,
                 began_in: Generation::current(),
             })
@@ -191,5 +196,23 @@ mod implementation {
         ) -> io::Result<()> {
             match self.0.0 {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reading::Segment;
+
+    #[test]
+    fn a_read_that_was_never_submitted_does_not_start_with_the_next_series() {
+        let Ok(mut ring) = Ring::new(2) else {
+            return eprintln!("skipped: io_uring is refused");
+        };
+        let (file, mut byte) = (tempfile::tempfile().unwrap(), 0);
+        let segments = [Segment::new(&raw mut byte, 1)];
+        // SAFETY: the file, the segment and its byte outlive this statement, which ends the series.
+        unsafe { ring.begin().unwrap().push(&file, 0, &segments, 0) };
+        assert!(ring.begin().is_err());
     }
 }
