@@ -79,10 +79,10 @@ pub(crate) fn split_evenly(requests: usize) -> Vec<Partition> {
 }
 
 /// Fetches the block that a dense partition's `requests` lie in. Returns the bytes of it that
-/// they do not cover, so that none is counted twice.
-pub(crate) fn fetch_block(file: &DataFile, requests: &[Request]) -> u64 {
+/// they do not cover, so that none is counted twice. `None` where blocks are not fetched.
+pub(crate) fn fetch_block(file: &DataFile, requests: &[Request]) -> Option<u64> {
     let offset = requests[0].offset;
-    reading::fetch_block(file.descriptor(), offset);
     let block_bytes = BLOCK_BYTES.min(file.length() - (offset - offset % BLOCK_BYTES));
-    block_bytes.saturating_sub(requests.iter().map(|request| request.length as u64).sum())
+    let covered = requests.iter().map(|request| request.length as u64).sum();
+    reading::fetch_block(file.descriptor(), offset).then_some(block_bytes.saturating_sub(covered))
 }

@@ -78,11 +78,13 @@ fn read_partitions(
         batch.cancellation.check()?;
         let partition = &partitions[index];
         let requests = &batch.requests()[partition.requests.clone()];
-        if partition.is_dense {
+        if partition.is_dense
+            && let Some(bytes) = partition::fetch_block(batch.file_of(&requests[0]), requests)
+        {
             total.record(IoStats {
                 backend: None,
                 requests: 1,
-                bytes: partition::fetch_block(batch.file_of(&requests[0]), requests),
+                bytes,
             });
         }
         total.record(read_requests(batch, backend, requests)?);

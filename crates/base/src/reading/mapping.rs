@@ -49,9 +49,7 @@ impl Mapping {
         let Some(byte) = self.0.get(offset) else {
             return false;
         };
-        // SAFETY: `sysconf` has no preconditions.
-        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let page = std::ptr::from_ref(byte).map_addr(|address| address & !(page_size - 1));
+        let page = std::ptr::from_ref(byte).map_addr(|address| address & !(page_size() - 1));
         let mut state = 0u8;
         // SAFETY: `page` starts a page of this mapping, and `state` has room for one page's answer.
         let outcome = unsafe { libc::mincore(page.cast_mut().cast(), 1, (&raw mut state).cast()) };
@@ -59,12 +57,23 @@ impl Mapping {
     }
 }
 
+fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Reads the block around `offset` into the page cache as one huge page, and waits for it.
 ///
 /// No read call offers that, but since Linux 5.18 a fault in a mapping that asks for huge pages
 /// does. An older kernel fetches one page or none, as any does if that page is already cached.
+///
+/// False if it did not try. With pages of 16 or 64 KiB, as on some Arm systems, a huge page is 32
+/// or 512 MiB, and the kernel would read that much for each block.
 #[cfg(target_os = "linux")]
-pub fn fetch_block(file: &File, offset: u64) {
+pub fn fetch_block(file: &File, offset: u64) -> bool {
+    if page_size() != crate::cpu::PAGE {
+        return false;
+    }
     let within = offset % BLOCK_BYTES;
     let mut whole_block = MmapOptions::new();
     whole_block
@@ -78,8 +87,11 @@ pub fn fetch_block(file: &File, offset: u64) {
             .and_then(|()| block.advise(Advice::Random))
             .and_then(|()| block.advise_range(Advice::PopulateRead, within as usize, 1));
     }
+    true
 }
 
 /// Does nothing: only Linux fetches huge pages.
 #[cfg(not(target_os = "linux"))]
-pub fn fetch_block(_file: &File, _offset: u64) {}
+pub fn fetch_block(_file: &File, _offset: u64) -> bool {
+    false
+}
