@@ -1,6 +1,7 @@
 //! Fork-join tasks: groups that a thread adds calls to and then waits for.
 
 use std::ffi::c_void;
+use std::marker::PhantomPinned;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
@@ -18,6 +19,8 @@ pub struct TaskGroup {
     pending: Pending,
     /// Where its tasks were queued, which differs in a forked child. Relaxed: it is only compared.
     deques: AtomicPtr<Deques>,
+    /// Tasks write `pending` while `drop` waits, so its `&mut self` must not count as exclusive.
+    _aliased: PhantomPinned,
 }
 
 impl Default for TaskGroup {
@@ -27,6 +30,7 @@ impl Default for TaskGroup {
             pending: Pending::default(),
             // Not null: a box of zeros is made by `calloc`, which skips glibc's per-thread cache.
             deques: AtomicPtr::new(ptr::dangling_mut()),
+            _aliased: PhantomPinned,
         }
     }
 }

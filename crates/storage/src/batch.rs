@@ -24,7 +24,8 @@ pub(crate) struct Batch<'a> {
     _borrows: PhantomData<&'a mut [u8]>,
 }
 
-// SAFETY: threads serve different requests, whose pieces have different places in `out`.
+// SAFETY: threads serve different requests, whose pieces have different places in `out`. They
+// share `gaps`, which only the kernel writes.
 unsafe impl Sync for Batch<'_> {}
 
 impl<'a> Batch<'a> {

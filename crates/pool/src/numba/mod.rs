@@ -49,7 +49,9 @@ pub fn run(work: KernelLoop<'_>, threads: usize) {
     });
     let work = work.recorded_by(recorder.as_ref());
     // A `prange` without a description would go on to use what an interrupted loop left undone.
-    let region = Region::begin(schedule.is_none() || description.is_some());
+    let is_interruptible = schedule.is_none() || description.is_some();
+    // SAFETY: it is a local of this call.
+    let region = unsafe { Region::begin(is_interruptible) };
     let mut plan = Loop::new(
         Partitioner::Adaptive,
         work.body_address(),

@@ -77,9 +77,10 @@ impl<'a> Frame<'a> {
 }
 
 impl<'a> Region<'a> {
-    /// The result must not outlive the call that this thread is making into the pool.
+    /// # Safety
+    /// The result does not outlive the call that this thread is making into the pool.
     #[inline]
-    pub(super) fn begin(is_interruptible: bool) -> Self {
+    pub(super) unsafe fn begin(is_interruptible: bool) -> Self {
         // SAFETY: the current frame belongs to a caller of this function, and outlasts the region.
         let frame = unsafe { CURRENT.get().cast::<Frame<'a>>().as_ref() };
         Self {
