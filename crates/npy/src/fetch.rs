@@ -72,7 +72,8 @@ impl Fetcher<'_, '_> {
                 target: position * row_bytes,
             }
         })?;
-        self.fetch(strategy, spans, out)
+        // SAFETY: each span is a different row of the output.
+        unsafe { self.fetch(strategy, spans, out) }
     }
 
     /// [`Fetcher::rows`] that reads each row together with its count, and checks that.
@@ -84,7 +85,8 @@ impl Fetcher<'_, '_> {
         for (ids, out) in ids.chunks(at_once).zip(out.chunks_mut(at_once * row_bytes)) {
             self.pause()?;
             let records = &mut records[..ids.len() * record_bytes];
-            self.fetch(strategy, counts::spans(source, ids, row_bytes)?, records)?;
+            // SAFETY: each span is a different record.
+            unsafe { self.fetch(strategy, counts::spans(source, ids, row_bytes)?, records) }?;
             counts::check_records(source, ids, records)?;
             for (row, record) in out.chunks_mut(row_bytes).zip(records.chunks(record_bytes)) {
                 row.copy_from_slice(&record[counts::BYTES..]);
@@ -102,7 +104,8 @@ impl Fetcher<'_, '_> {
             let place_of = |index: usize| (spans[index].file, spans[index].offset);
             let strategy = self.strategy(spans.len(), place_of)?;
             let mut records = try_filled(0, ids.len() * counts::BYTES, "the rows' counts")?;
-            self.fetch(strategy, spans, &mut records)?;
+            // SAFETY: each span is a different record.
+            unsafe { self.fetch(strategy, spans, &mut records) }?;
             counts::check_records(source, ids, &records)?;
         }
         Ok(())
@@ -138,7 +141,8 @@ impl Fetcher<'_, '_> {
                 length: out.len(),
                 target: 0,
             };
-            self.fetch(strategy, vec![piece], out)?;
+            // SAFETY: there is one span.
+            unsafe { self.fetch(strategy, vec![piece], out) }?;
         }
         Ok(())
     }
@@ -176,7 +180,8 @@ impl Fetcher<'_, '_> {
             }
             let place_of = |index: usize| (spans[index].file, spans[index].offset);
             let strategy = self.strategy(spans.len(), place_of)?;
-            self.fetch(strategy, spans, out)?;
+            // SAFETY: each span is a different element of the output.
+            unsafe { self.fetch(strategy, spans, out) }?;
         }
         Ok(())
     }
@@ -191,17 +196,27 @@ impl Fetcher<'_, '_> {
         self.access.choose_strategy(count, place_of, data_bytes)
     }
 
-    /// Fills `out` from `spans`, no two of which overlap in it.
-    pub fn fetch(&mut self, strategy: Strategy, spans: Vec<Span>, out: &mut [u8]) -> Result<()> {
+    /// Fills `out` from `spans`.
+    ///
+    /// # Safety
+    /// No two spans overlap in `out`.
+    pub unsafe fn fetch(
+        &mut self,
+        strategy: Strategy,
+        mut spans: Vec<Span>,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let mut read = |fetcher: &mut Self, backend, spans| {
+            // SAFETY: these are some or all of the caller's spans.
+            let stats = unsafe { (fetcher.access).read(backend, spans, out, fetcher.cancellation) };
+            stats.map(|stats| fetcher.source.counters.record(stats))
+        };
         match strategy {
-            Strategy::Cached => self.read(Backend::Mapped, spans, out),
-            Strategy::Read(backend) => self.read(backend, spans, out),
-            Strategy::ColdMapping => self.fetch_from_cold_mappings(spans, out),
+            Strategy::Cached => return read(self, Backend::Mapped, spans),
+            Strategy::Read(backend) => return read(self, backend, spans),
+            // Faults would fetch one page at a time, so the pages are asked for first.
+            Strategy::ColdMapping => {}
         }
-    }
-
-    /// Faults would fetch one page at a time.
-    fn fetch_from_cold_mappings(&mut self, mut spans: Vec<Span>, out: &mut [u8]) -> Result<()> {
         if !spans.is_sorted_by_key(|span| span.file) {
             self.pause()?;
             interrupt::sort_by_key(&mut spans, |span| (span.file, span.offset))?;
@@ -211,17 +226,10 @@ impl Fetcher<'_, '_> {
             for spans in spans.chunks(PREFETCH_SPANS) {
                 let range = |span: &Span| span.offset..span.offset + span.length as u64;
                 file.will_need_all(spans.iter().map(range));
-                self.read(Backend::Mapped, spans.to_vec(), out)?;
+                read(self, Backend::Mapped, spans.to_vec())?;
             }
             self.access.check(spans[0].file)?;
         }
-        Ok(())
-    }
-
-    fn read(&mut self, backend: Backend, spans: Vec<Span>, out: &mut [u8]) -> Result<()> {
-        // SAFETY: each span is a different row, part or element of the output.
-        let stats = unsafe { self.access.read(backend, spans, out, self.cancellation) }?;
-        self.source.counters.record(stats);
         Ok(())
     }
 }

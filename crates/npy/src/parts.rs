@@ -56,7 +56,8 @@ pub(crate) fn read(fetcher: &mut Fetcher<'_, '_>, parts: Parts<'_>, out: &mut [u
                 span.offset + (index % pages * PAGE % span.length) as u64,
             )
         })?;
-        fetcher.fetch(strategy, spans, out)?;
+        // SAFETY: each span is a different piece of the output.
+        unsafe { fetcher.fetch(strategy, spans, out) }?;
     }
     Ok(())
 }
