@@ -1,14 +1,15 @@
-use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::{fs, thread};
 
 use bedplate_base::error::{ErrorKind, Result};
 use bedplate_base::reading::{self, BLOCK_BYTES, Ring};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::plan::{MAX_GAP, MAX_REQUEST_BYTES, Plan, Request};
-use crate::{Backend, Cancellation, Changes, DataFile, FileSet, IoMode, Span};
+use crate::plan::{MAX_DIRECT_GAP, MAX_GAP, MAX_REQUEST_BYTES, Plan, Request};
+use crate::{Access, Backend, Cancellation, Changes, DataFile, FileSet, IoMode, Span};
 
 /// Not a whole number of blocks.
 const FILE_BYTES: usize = 400_003;
@@ -125,6 +126,52 @@ fn more_tiny_spans_than_one_read_has_segments_for_all_arrive() {
     let expected: Vec<u8> = sample.bytes[..10_000].iter().copied().step_by(2).collect();
     for backend in backends() {
         assert_eq!(fetch(backend, &[&sample.file], &spans).unwrap(), expected);
+    }
+}
+
+/// So many distant rows that each call uses several threads too, for ThreadSanitizer to watch.
+#[test]
+fn threads_that_share_a_set_and_its_cache_each_get_their_own_rows() {
+    const ROWS: usize = 2200;
+    // In pairs, each of which is one read with a gap.
+    let offset_of = |row: usize| row / 2 * (MAX_DIRECT_GAP + 4096) + row % 2 * 16;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data");
+    let written = fs::File::create(&path).unwrap();
+    for row in 0..ROWS {
+        let (bytes, offset) = (row.to_le_bytes(), offset_of(row) as u64);
+        written.write_all_at(&bytes, offset).unwrap();
+    }
+    drop(written);
+    let file = DataFile::open(&path, IoMode::Auto).unwrap();
+    let forced = backends().into_iter().map(|it| (it, IoMode::Forced(it)));
+    for (backend, mode) in forced.chain([(Backend::Mapped, IoMode::Auto)]) {
+        let records = [file.record().unwrap()].into_iter();
+        let mut set = FileSet::new(records, mode, Changes::Strict).unwrap();
+        // Too small for them all, so rows are replaced while others are copied out.
+        set.cache_rows(16 << 10, ROWS as u64, 8).unwrap();
+        let gather = |first: usize| {
+            let rows = || (first..ROWS).chain(0..first);
+            let (spans, never) = (
+                packed(rows().map(|row| (0, offset_of(row), 8))),
+                Cancellation::default(),
+            );
+            let mut out = vec![0; 8 * ROWS];
+            // SAFETY: the spans come from `packed`.
+            let read = |access: &mut Access<'_>| unsafe {
+                access.read(backend, spans.clone(), &mut out, &never)
+            };
+            set.access(&|_, _| Ok(()), read).unwrap();
+            assert!(
+                out.into_iter().eq(rows().flat_map(usize::to_le_bytes)),
+                "{mode:?}"
+            );
+        };
+        thread::scope(|scope| {
+            for caller in 0..3 {
+                scope.spawn(move || [caller, 700 * caller].map(gather));
+            }
+        });
     }
 }
 
