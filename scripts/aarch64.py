@@ -11,10 +11,10 @@ from . import distributions
 from .environments import provide_clang, require
 from .toolchain import SYSTEM_QEMU, Toolchain
 
-# The unit tests of code that differs on Arm: NEON, the float registers, and building, loading and
-# running kernels.
+# The crates whose code differs on Arm, with filters for their tests: system calls, NEON, and
+# building, loading and running kernels.
 UNIT_TESTS = {
-    "bedplate-base": ["float_state", "executable", "cache::"],
+    "bedplate-base": [],
     "bedplate-npy": ["convert::"],
     "bedplate-metal-native": [],
 }

@@ -13,7 +13,7 @@ from stand_in_crate import StandIn
 TARGET = "aarch64-apple-darwin"
 MACH_O_MAGIC = b"\xcf\xfa\xed\xfe"
 LIBRARIES = ("System", "c", "iconv", "m", "objc")
-FRAMEWORKS = ("CoreFoundation", "CoreGraphics", "Foundation", "Metal")
+FRAMEWORKS = ("CoreFoundation", "Foundation", "Metal")
 EMPTY_LIBRARY = """--- !tapi-tbd
 tbd-version: 4
 targets: [arm64-macos]
