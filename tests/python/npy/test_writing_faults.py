@@ -88,6 +88,7 @@ def test_a_kill_at_any_system_call_leaves_every_finished_write(tmp_path, kind):
             progress[0], pid = 0, fork(work)
             status = os.waitpid(pid, 0)[1]
             if not os.WIFSTOPPED(status):
+                assert os.waitstatus_to_exitcode(status) == 77, status
                 print("skip: this user may not trace a child")
                 sys.exit()
             for _ in range(stops):
@@ -351,7 +352,10 @@ def test_a_writer_gets_past_the_leases_of_a_busy_reader(tmp_path, in_this_proces
             os.read(has_read, 1)
             with NpyArray("a.npy", mode="r+") as writer:
                 writer[99] = value
-        thread.join() if child is None else join(child)
+        if child is None:
+            thread.join()
+        else:
+            assert join(child) == 0
     """
     run(tmp_path, script)
 
