@@ -11,21 +11,36 @@ CHART = Path(__file__).parents[1] / "docs" / "benchmarks" / "ratios.svg"
 
 PEERS = {
     "threads": {"tbb": "TBB", "omp": "OpenMP", "workqueue": "workqueue"},
+    "pool": {"oneTBB": "oneTBB, from C++", "own threads": "OpenBLAS's own threads"},
     "npy": {
         "the original's method": "DGL's method, cold",
         "the original's method, tuned": "DGL's method tuned, cold",
         "fio": "fio, cold",
         "memmap, MADV_RANDOM": "memmap with MADV_RANDOM, cold",
-        "memmap": "plain memmap, cold",
+        "memmap": "plain memmap, cold or writing",
         "np.take, 2 threads": "np.take on 2 threads, warm",
         "np.take": "np.take, warm",
         "memmap[ids]": "memmap[ids], warm",
+    },
+    "tables": {
+        "torch.index_select": "torch.index_select",
+        "torch.index_select, to": "torch.index_select, then .to",
+        "memmap[i]": "one row of a memmap",
     },
     "tokens": {
         "the original's method": "the original's method",
         "nanoGPT-style loop": "nanoGPT-style loop",
         "that loop, mapping kept": "that loop, keeping its mapping",
         "vectorised NumPy": "vectorised NumPy",
+    },
+    "loaders": {
+        "litdata, 0 workers": "litdata",
+        "Mosaic, 0 workers": "Mosaic",
+        "Megatron, 0 workers": "Megatron",
+    },
+    "tokenize": {
+        "encode_batch_fast, tuned": "the bare tokenizer, tuned",
+        "datatrove, one task": "datatrove",
     },
     "save": {
         "the original's method": "Paddle's method",
@@ -76,7 +91,7 @@ def main() -> None:
 
     # Text stays text, and the same results give the same file.
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "bedplate", "font.size": 9})
-    figure, axes = plt.subplots(figsize=(9, 7), layout="constrained")
+    figure, axes = plt.subplots(figsize=(9, 9.5), layout="constrained")
     colours = [WIN_COLOUR if speed_up >= 1 else LOSS_COLOUR for speed_up, _ in points]
     axes.scatter(*zip(*points, strict=True), s=30, alpha=0.75, c=colours)
     axes.axvline(1, color="black", linewidth=0.8)
