@@ -3,7 +3,10 @@
 import pytest
 from isolation import run_python
 
-pytestmark = pytest.mark.full
+SECONDS = 1200
+"""Numba takes minutes to compile pynndescent, and longer on a busy machine."""
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(SECONDS + 60)]
 
 PRELUDE = """
 import numpy as np
@@ -18,7 +21,8 @@ assert max(loop.threads for loop in report.loops) > 1, str(report)
 
 def run_on_the_pool(source, folder):
     settings = {"BEDPLATE_NUMBA": 1, "NUMBA_NUM_THREADS": 4, "BEDPLATE_NUM_THREADS": 4}
-    run_python(PRELUDE + source + ON_THE_POOL, env=settings | {"NUMBA_CACHE_DIR": folder})
+    settings["NUMBA_CACHE_DIR"] = folder
+    run_python(PRELUDE + source + ON_THE_POOL, env=settings, timeout=SECONDS)
 
 
 def test_pynndescent_finds_the_nearest_neighbours(tmp_path):
