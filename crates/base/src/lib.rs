@@ -50,6 +50,7 @@ pub mod memory;
 pub mod once;
 pub mod reading;
 pub mod reentrant_lock;
+mod testing;
 pub mod thread;
 pub mod unwind;
 pub mod writing;

@@ -211,7 +211,7 @@ mod tests {
             .direct()
             .is_none()
         {
-            eprintln!("skipped: O_DIRECT is refused");
+            bedplate_base::report_skip!("O_DIRECT is refused");
             return Vec::new();
         }
         let span = Span {
@@ -234,7 +234,7 @@ mod tests {
                 false => Some(read_on_threads(&batch, &plan.requests, &mut slots)),
             };
             if stats.is_none() {
-                eprintln!("skipped the ring: io_uring is refused");
+                bedplate_base::report_skip!("the ring, since io_uring is refused");
             }
             Some((stats?.map(|_| out), file.direct().is_some()))
         };

@@ -77,7 +77,6 @@ fn all_hit(mut probes: impl Iterator<Item = Probe>) -> Option<bool> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{self, Write};
     use std::os::unix::fs::FileExt;
     use std::{fs, iter};
 
@@ -104,12 +103,7 @@ mod tests {
         };
         let before = counted();
         if read_the_disk().is_none() || counted() == before {
-            // The harness would hide what `eprintln!` writes.
-            return writeln!(
-                io::stderr().lock(),
-                "skipped: no reads of a disk are counted"
-            )
-            .unwrap();
+            return bedplate_base::report_skip!("no reads of a disk are counted");
         }
         for fetched in 0..=8 {
             let probes = iter::from_fn(&mut read_the_disk).take(fetched);

@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::{fs, thread};
@@ -53,8 +52,7 @@ fn backends() -> Vec<Backend> {
     for (backend, refusal) in refusals {
         match refusal {
             None => allowed.push(backend),
-            // The harness would hide what `eprintln!` writes.
-            Some(reason) => writeln!(io::stderr().lock(), "skipped {backend:?}: {reason}").unwrap(),
+            Some(reason) => bedplate_base::report_skip!("{backend:?}: {reason}"),
         }
     }
     allowed

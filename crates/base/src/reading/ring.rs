@@ -207,7 +207,7 @@ mod tests {
     #[test]
     fn a_read_that_was_never_submitted_does_not_start_with_the_next_series() {
         let Ok(mut ring) = Ring::new(2) else {
-            return eprintln!("skipped: io_uring is refused");
+            return crate::report_skip!("io_uring is refused");
         };
         let (file, mut byte) = (tempfile::tempfile().unwrap(), 0);
         let segments = [Segment::new(&raw mut byte, 1)];
