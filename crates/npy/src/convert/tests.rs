@@ -36,7 +36,7 @@ fn the_vector_kernels_equal_the_scalar_ones() {
         let scales = [None, Some(0.3), Some(-1e-39), Some(3e36)];
         for scale in scales.into_iter().take(if to_bytes == 4 { 4 } else { 1 }) {
             let Some(vector) = vector_kernel(kind, scale.is_some()) else {
-                return eprintln!("skipped: this processor has no vector kernels");
+                return bedplate_base::report_skip!("this processor has no vector kernels");
             };
             let scalar = scalar::kernel(kind, scale.is_some());
             let short = (0..40).map(|count| &from[99 * from_bytes + 1..][..count * from_bytes]);
@@ -49,7 +49,7 @@ fn the_vector_kernels_equal_the_scalar_ones() {
 }
 
 #[test]
-#[ignore = "takes half a minute in a release build"]
+#[ignore = "needs a release build; run by ./dev test --full"]
 fn every_float32_narrows_alike() {
     for kind in [Kind::ToFloat16, Kind::ToBfloat16] {
         let vector = vector_kernel(kind, false).expect("this processor has vector kernels");
