@@ -24,6 +24,7 @@ pub struct Page {
 pub struct Pages {
     /// In the order of their first accesses.
     pub list: Vec<Page>,
+    /// Empty while `list` is in rising order, as it is for a kernel that goes through its buffer.
     indices: HashMap<usize, usize, BuildHasherDefault<NumberHasher>>,
 }
 
@@ -38,19 +39,31 @@ impl Pages {
     pub fn find(&self, number: usize, guess: usize) -> Option<usize> {
         match self.list.get(guess) {
             Some(page) if page.number == number => Some(guess),
-            _ => self.indices.get(&number).copied(),
+            _ if !self.indices.is_empty() => self.indices.get(&number).copied(),
+            _ if self.would_rise_with(number) => None,
+            _ => (self.list.binary_search_by_key(&number, |page| page.number)).ok(),
         }
     }
 
     /// Adds a page, and gives its index.
+    #[inline]
     pub fn add(&mut self, number: usize) -> Result<usize> {
         let (index, marks) = (self.list.len(), Marks::default());
-        self.indices
-            .try_reserve(1)
-            .map_err(|_| exhausted(FINDING_RACES))?;
+        let needs_indices = !self.indices.is_empty() || !self.would_rise_with(number);
         try_push(&mut self.list, Page { number, marks }, FINDING_RACES)?;
-        self.indices.insert(number, index);
+        if needs_indices {
+            let unindexed = self.indices.len()..self.list.len();
+            self.indices
+                .try_reserve(unindexed.len())
+                .map_err(|_| exhausted(FINDING_RACES))?;
+            (self.indices).extend(unindexed.map(|index| (self.list[index].number, index)));
+        }
         Ok(index)
+    }
+
+    #[inline(always)]
+    fn would_rise_with(&self, number: usize) -> bool {
+        self.list.last().is_none_or(|last| last.number < number)
     }
 }
 
@@ -72,5 +85,22 @@ impl Hasher for NumberHasher {
     #[inline]
     fn finish(&self) -> u64 {
         self.0.rotate_left(26)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_are_found_before_and_after_they_stop_rising() {
+        let (mut pages, numbers) = (Pages::default(), [3, 5, 9, 4, 10, 1]);
+        for count in 1..=numbers.len() {
+            assert_eq!(pages.add(numbers[count - 1]).unwrap(), count - 1);
+            for number in 0..12 {
+                let index = numbers[..count].iter().position(|&each| each == number);
+                assert_eq!(pages.find(number, usize::MAX), index);
+            }
+        }
     }
 }

@@ -68,6 +68,19 @@ fn a_race_between_groups_has_one_report_whatever_their_timing() {
 }
 
 #[test]
+fn groups_with_strided_writes_race_exactly_if_they_share_a_cell() {
+    for stride in [1, 2, 3, 4, 16, 32] {
+        let last = 4 * stride;
+        for distance in [1, stride, last - 1, last, last + 1, last + stride] {
+            let body = format!("a[7 + g * {distance} + t * {stride}] = g * 8 + t;");
+            let found = launch(&compile(&[], &body), [2, 5], 512);
+            let races = found.is_err_and(|report| report.contains("[race-between-groups]"));
+            assert_eq!(races, distance % stride == 0 && distance <= last, "{body}");
+        }
+    }
+}
+
+#[test]
 fn groups_that_share_a_place_run_once_and_in_order() {
     let program = compile(
         &[("allow", "race-between-groups")],
