@@ -9,13 +9,13 @@ template <class T> using __bits_of = conditional_t<sizeof(T) == 2, ushort, uint>
 template <class T> __INLINE __bits_of<T> __magnitude(T value) {
   return as_type<__bits_of<T>>(value) & (__bits_of<T>(-1) >> 1);
 }
-#define __CLASSES(T, _)                                                                        \
-  __TEST_1(T, isnan, a != a)                                                                   \
-  __TEST_1(T, isinf, __magnitude(a) == __magnitude(numeric_limits<T>::infinity()))             \
-  __TEST_1(T, isfinite, __magnitude(a) < __magnitude(numeric_limits<T>::infinity()))           \
+#define __CLASSES(T, _)                                                                          \
+  __TEST_1(T, isnan, a != a)                                                                     \
+  __TEST_1(T, isinf, __magnitude(a) == __magnitude(numeric_limits<T>::infinity()))               \
+  __TEST_1(T, isfinite, __magnitude(a) < __magnitude(numeric_limits<T>::infinity()))             \
   __TEST_1(T, isnormal, isfinite(a) & (__magnitude(a) >= __magnitude(numeric_limits<T>::min()))) \
-  __TEST_1(T, signbit, __magnitude(a) != as_type<__bits_of<T>>(a))                             \
-  __TEST_2(T, isordered, (a == a) & (b == b))                                                  \
+  __TEST_1(T, signbit, __magnitude(a) != as_type<__bits_of<T>>(a))                               \
+  __TEST_2(T, isordered, (a == a) & (b == b))                                                    \
   __TEST_2(T, isunordered, (a != a) | (b != b))
 __EACH_FLOAT(__CLASSES) __CLASSES(bfloat, )
 
@@ -123,36 +123,36 @@ __EACH_FLOAT(__LENGTHS)
 namespace fast { __MATH(float, f32) __LENGTHS(float, ) }
 namespace precise { __MATH(float, precise_f32) __LENGTHS(float, ) }
 
-#define __GEOMETRY(T, V)                                                            \
-  __DEFERRED(V) T dot(V a, V b) { return __dot(U(a), b); }                          \
-  __DEFERRED(V) T length_squared(V a) { return dot(U(a), a); }                      \
-  __DEFERRED(V) T distance_squared(V a, V b) { return length_squared(U(a) - b); }   \
-  __DEFERRED(V) V faceforward(V n, V i, V side) { return dot(U(side), i) < 0 ? n : -U(n); } \
+#define __GEOMETRY(T, V)                                                                      \
+  __DEFERRED(V) T dot(V a, V b) { return __dot(U(a), b); }                                    \
+  __DEFERRED(V) T length_squared(V a) { return dot(U(a), a); }                                \
+  __DEFERRED(V) T distance_squared(V a, V b) { return length_squared(U(a) - b); }             \
+  __DEFERRED(V) V faceforward(V n, V i, V side) { return dot(U(side), i) < 0 ? n : -U(n); }   \
   __DEFERRED(V) V reflect(V i, V n) { return n = normalize(U(n)), i - 2 * dot(U(n), i) * n; } \
-  __DEFERRED(V) V refract(V i, V n, T eta) {                                        \
-    auto cosine = dot(U(n), i), k = 1 - eta * eta * (1 - cosine * cosine);          \
-    return k < 0 ? U(0) : eta * U(i) - (eta * cosine + sqrt(k)) * n;                \
+  __DEFERRED(V) V refract(V i, V n, T eta) {                                                  \
+    auto cosine = dot(U(n), i), k = 1 - eta * eta * (1 - cosine * cosine);                    \
+    return k < 0 ? U(0) : eta * U(i) - (eta * cosine + sqrt(k)) * n;                          \
   }
-#define __COMMON(T, _)                                                              \
-  __FUNCTION_3(T, mix, a + (b - a) * d)                                             \
-  __FUNCTION_1(T, sign, isnan(a) ? T(0) : a == 0 ? a : copysign(T(1), a))           \
-  __FUNCTION_2(T, step, b < a ? T(0) : T(1))                                        \
-  __FUNCTION_3(T, smoothstep, d = saturate((d - a) / (b - a)), d * d * (3 - 2 * d)) \
-  __FUNCTION_2(T, nextafter, __next_after(a, b))                                    \
-  __GEOMETRY(T, T##2) __GEOMETRY(T, T##3) __GEOMETRY(T, T##4)                       \
-  __DEFERRED(T) T##3 cross(T##3 a, T##3 b) {                                             \
-    return {U(a.y) * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};   \
+#define __COMMON(T, _)                                                               \
+  __FUNCTION_3(T, mix, a + (b - a) * d)                                              \
+  __FUNCTION_1(T, sign, isnan(a) ? T(0) : a == 0 ? a : copysign(T(1), a))            \
+  __FUNCTION_2(T, step, b < a ? T(0) : T(1))                                         \
+  __FUNCTION_3(T, smoothstep, d = saturate((d - a) / (b - a)), d * d * (3 - 2 * d))  \
+  __FUNCTION_2(T, nextafter, __next_after(a, b))                                     \
+  __GEOMETRY(T, T##2) __GEOMETRY(T, T##3) __GEOMETRY(T, T##4)                        \
+  __DEFERRED(T) T##3 cross(T##3 a, T##3 b) {                                         \
+    return {U(a.y) * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x}; \
   }
 __EACH_FLOAT(__COMMON)
 
-#define __PACKING(T, format, N, Element, lowest)                                    \
-  __DEFERRED(Element) vec<T, N> unpack_##format##_to_##T(uint bits) {                          \
-    auto whole = vec<float, N>(as_type<vec<U, N>>(bits));                            \
-    return vec<T, N>(max(whole / numeric_limits<U>::max(), lowest));          \
-  }                                                                                 \
-  __DEFERRED(float) uint pack_##T##_to_##format(vec<T, N> a) {                               \
+#define __PACKING(T, format, N, Element, lowest)                                      \
+  __DEFERRED(Element) vec<T, N> unpack_##format##_to_##T(uint bits) {                 \
+    auto whole = vec<float, N>(as_type<vec<U, N>>(bits));                             \
+    return vec<T, N>(max(whole / numeric_limits<U>::max(), lowest));                  \
+  }                                                                                   \
+  __DEFERRED(float) uint pack_##T##_to_##format(vec<T, N> a) {                        \
     auto scaled = clamp(vec<U, N>(a), lowest, 1.0f) * numeric_limits<Element>::max(); \
-    return as_type<uint>(vec<Element, N>(rint(scaled)));                            \
+    return as_type<uint>(vec<Element, N>(rint(scaled)));                              \
   }
 
 // Fields of unequal widths. The first component has the lowest bits.
@@ -167,7 +167,7 @@ template <int... Bits, class V> __INLINE uint __packed(V a) {
   ((result |= uint(rint(saturate(float(a[next++])) * ((1 << Bits) - 1))) << shift, shift += Bits), ...);
   return result;
 }
-#define __FIELDS(T, format, N, Whole, ...)                                                          \
+#define __FIELDS(T, format, N, Whole, ...)                                                             \
   __DEFERRED(T) T##N unpack_##format##_to_##T(Whole bits) { return __unpacked<U, __VA_ARGS__>(bits); } \
   __DEFERRED(T##N) Whole pack_##T##_to_##format(T##N a) { return __packed<__VA_ARGS__>(U(a)); }
 
@@ -177,12 +177,12 @@ template <class T> __INLINE T __from_srgb(T c) {
 template <class T> __INLINE T __to_srgb(T c) {
   return c >= 0.0031308f ? 1.055f * pow(c, 1 / 2.4f) - 0.055f : 12.92f * c;
 }
-#define __SRGB(T)                                                                   \
-  __DEFERRED(float) T##4 unpack_unorm4x8_srgb_to_##T(uint bits) {                   \
-    auto c = __unpacked<U, 8, 8, 8, 8>(bits);                                       \
-    return T##4(__from_srgb(c.x), __from_srgb(c.y), __from_srgb(c.z), c.w);         \
-  }                                                                                 \
-  __DEFERRED(float) uint pack_##T##_to_srgb_unorm4x8(T##4 a) {                      \
+#define __SRGB(T)                                                                                         \
+  __DEFERRED(float) T##4 unpack_unorm4x8_srgb_to_##T(uint bits) {                                         \
+    auto c = __unpacked<U, 8, 8, 8, 8>(bits);                                                             \
+    return T##4(__from_srgb(c.x), __from_srgb(c.y), __from_srgb(c.z), c.w);                               \
+  }                                                                                                       \
+  __DEFERRED(float) uint pack_##T##_to_srgb_unorm4x8(T##4 a) {                                            \
     return __packed<8, 8, 8, 8>(vec<U, 4>(__to_srgb<U>(a.x), __to_srgb<U>(a.y), __to_srgb<U>(a.z), a.w)); \
   }
 #define __PACKINGS(T, _)                                                            \

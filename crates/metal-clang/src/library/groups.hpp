@@ -80,35 +80,35 @@ template <uint Size, class T, class F> __INLINE T __fold(T value, uint end, T id
   __fold<size>(a, end, decltype(a)(identity),    \
                [](auto x, auto y) __attribute__((always_inline, nodebug)) { return expression; })
 
-#define __VOTES(group, size, Bits)                                                              \
-  struct group##_vote {                                                                         \
-    using vote_t = Bits;                                                                        \
-    vote_t __bits;                                                                              \
-    __INLINE constexpr explicit group##_vote(vote_t bits = 0) : __bits(bits) {}                 \
-    __INLINE constexpr explicit operator vote_t() const { return __bits; }                      \
-    __INLINE constexpr bool all() const { return (~__bits & ((1ul << size) - 1)) == 0; }        \
-    __INLINE constexpr bool any() const { return (__bits & ((1ul << size) - 1)) != 0; }         \
-  };                                                                                            \
-  __INLINE group##_vote group##_ballot(bool vote) {                                             \
-    return group##_vote(__ballot(vote) >> (__lane() & -size) & ((1ul << size) - 1));            \
-  }                                                                                             \
-  __INLINE group##_vote group##_active_threads_mask() { return group##_ballot(true); }          \
-  __INLINE bool group##_any(bool vote) { return group##_ballot(vote).any(); }                   \
-  __INLINE bool group##_all(bool vote) { return !group##_any(!vote); }                          \
-  __INLINE uint __first_of_##group() {                                                          \
-    return (__lane() & -size) + ctz(uint(group##_ballot(true).__bits));                         \
-  }                                                                                             \
-  __INLINE bool group##_is_first() { return __lane() == __first_of_##group(); }                 \
-  __COLLECTIVE(group##_broadcast_first, __shuffle(a, __first_of_##group()))                     \
-  __SHUFFLE(group##_shuffle_rotate_down, __shuffle(a, __around(n, size)))                       \
-  __SHUFFLE(group##_shuffle_rotate_up, __shuffle(a, __around(-n, size)))                        \
+#define __VOTES(group, size, Bits)                                                                      \
+  struct group##_vote {                                                                                 \
+    using vote_t = Bits;                                                                                \
+    vote_t __bits;                                                                                      \
+    __INLINE constexpr explicit group##_vote(vote_t bits = 0) : __bits(bits) {}                         \
+    __INLINE constexpr explicit operator vote_t() const { return __bits; }                              \
+    __INLINE constexpr bool all() const { return (~__bits & ((1ul << size) - 1)) == 0; }                \
+    __INLINE constexpr bool any() const { return (__bits & ((1ul << size) - 1)) != 0; }                 \
+  };                                                                                                    \
+  __INLINE group##_vote group##_ballot(bool vote) {                                                     \
+    return group##_vote(__ballot(vote) >> (__lane() & -size) & ((1ul << size) - 1));                    \
+  }                                                                                                     \
+  __INLINE group##_vote group##_active_threads_mask() { return group##_ballot(true); }                  \
+  __INLINE bool group##_any(bool vote) { return group##_ballot(vote).any(); }                           \
+  __INLINE bool group##_all(bool vote) { return !group##_any(!vote); }                                  \
+  __INLINE uint __first_of_##group() {                                                                  \
+    return (__lane() & -size) + ctz(uint(group##_ballot(true).__bits));                                 \
+  }                                                                                                     \
+  __INLINE bool group##_is_first() { return __lane() == __first_of_##group(); }                         \
+  __COLLECTIVE(group##_broadcast_first, __shuffle(a, __first_of_##group()))                             \
+  __SHUFFLE(group##_shuffle_rotate_down, __shuffle(a, __around(n, size)))                               \
+  __SHUFFLE(group##_shuffle_rotate_up, __shuffle(a, __around(-n, size)))                                \
   __GROUP_FUNCTION(group##_shuffle_and_fill_down, (T value, T filling, ushort n, ushort modulo = size), \
-                   filling, __shuffle_and_fill(a, b, n, modulo))                                \
-  __GROUP_FUNCTION(group##_shuffle_and_fill_up, (T value, T filling, ushort n, ushort modulo = size), \
-                   filling, __shuffle_and_fill(a, b, -n, modulo))                               \
-  __COLLECTIVE(group##_prefix_inclusive_sum, __FOLD(size, __lane() % size + 1, 0, x + y))       \
-  __COLLECTIVE(group##_prefix_exclusive_sum, __FOLD(size, __lane() % size, 0, x + y))           \
-  __COLLECTIVE(group##_prefix_inclusive_product, __FOLD(size, __lane() % size + 1, 1, x * y))   \
+                   filling, __shuffle_and_fill(a, b, n, modulo))                                        \
+  __GROUP_FUNCTION(group##_shuffle_and_fill_up, (T value, T filling, ushort n, ushort modulo = size),   \
+                   filling, __shuffle_and_fill(a, b, -n, modulo))                                       \
+  __COLLECTIVE(group##_prefix_inclusive_sum, __FOLD(size, __lane() % size + 1, 0, x + y))               \
+  __COLLECTIVE(group##_prefix_exclusive_sum, __FOLD(size, __lane() % size, 0, x + y))                   \
+  __COLLECTIVE(group##_prefix_inclusive_product, __FOLD(size, __lane() % size + 1, 1, x * y))           \
   __COLLECTIVE(group##_prefix_exclusive_product, __FOLD(size, __lane() % size, 1, x * y))
 __VOTES(simd, 32, ulong)
 __VOTES(quad, 4, ushort)

@@ -64,30 +64,30 @@ template <class T> __INLINE T __inserted(T base, T insert, uint offset, uint bit
 #define __FIELD_ARGUMENTS(c) (U(a.c), offset, bits)
 #define __INSERT_PARAMETERS(T, N) vec<T, N> a, vec<T, N> b, uint offset, uint bits
 #define __INSERT_ARGUMENTS(c) (U(a.c), b.c, offset, bits)
-#define __INTEGER_FUNCTIONS(T, type)                                                             \
-  __OPERATION_1(T, type, abs, abs)                                                               \
-  __OPERATION_1(T, type, clz, leading_zeros)                                                     \
-  __OPERATION_1(T, type, ctz, trailing_zeros)                                                    \
-  __OPERATION_1(T, type, popcount, count_ones)                                                   \
-  __OPERATION_2(T, type, max, max)                                                               \
-  __OPERATION_2(T, type, min, min)                                                               \
-  __FUNCTION_3(T, clamp, min(max(a, b), d))                                                      \
-  __FUNCTION_3(T, max3, max(max(a, b), d))                                                       \
-  __FUNCTION_3(T, min3, min(min(a, b), d))                                                       \
-  __FUNCTION_3(T, median3, max(min(a, b), min(max(a, b), d)))                                    \
-  __FUNCTION_2(T, addsat, __saturated_sum(a, b))                                                 \
-  __FUNCTION_2(T, subsat, __saturated_difference(a, b))                                          \
-  __FUNCTION_2(T, hadd, (a >> 1) + (b >> 1) + (a & b & 1))                                       \
-  __FUNCTION_2(T, rhadd, (a >> 1) + (b >> 1) + ((a | b) & 1))                                    \
-  __FUNCTION_2(T, mulhi, __high_product(a, b))                                                   \
-  __FUNCTION_3(T, madhi, __high_product(a, b) + d)                                               \
-  __FUNCTION_3(T, madsat, __saturated_product(a, b, d))                                          \
-  __FUNCTION_1(T, reverse_bits, __reversed(a))                                                   \
-  __FUNCTION_2(T, rotate, __rotated(a, b))                                                       \
-  __INLINE make_unsigned_t<T> absdiff(T a, T b) { return a > b ? a - b : b - a; }                \
-  __FOR_VECTORS(make_unsigned_t<T>, absdiff, T, 2)                                               \
-  __DEFERRED(T) T extract_bits(T a, uint offset, uint bits) { return __extracted<U>(a, offset, bits); } \
-  __FOR_VECTORS_WITH(T, extract_bits, T, __FIELD_PARAMETERS, __FIELD_ARGUMENTS)                  \
+#define __INTEGER_FUNCTIONS(T, type)                                                                          \
+  __OPERATION_1(T, type, abs, abs)                                                                            \
+  __OPERATION_1(T, type, clz, leading_zeros)                                                                  \
+  __OPERATION_1(T, type, ctz, trailing_zeros)                                                                 \
+  __OPERATION_1(T, type, popcount, count_ones)                                                                \
+  __OPERATION_2(T, type, max, max)                                                                            \
+  __OPERATION_2(T, type, min, min)                                                                            \
+  __FUNCTION_3(T, clamp, min(max(a, b), d))                                                                   \
+  __FUNCTION_3(T, max3, max(max(a, b), d))                                                                    \
+  __FUNCTION_3(T, min3, min(min(a, b), d))                                                                    \
+  __FUNCTION_3(T, median3, max(min(a, b), min(max(a, b), d)))                                                 \
+  __FUNCTION_2(T, addsat, __saturated_sum(a, b))                                                              \
+  __FUNCTION_2(T, subsat, __saturated_difference(a, b))                                                       \
+  __FUNCTION_2(T, hadd, (a >> 1) + (b >> 1) + (a & b & 1))                                                    \
+  __FUNCTION_2(T, rhadd, (a >> 1) + (b >> 1) + ((a | b) & 1))                                                 \
+  __FUNCTION_2(T, mulhi, __high_product(a, b))                                                                \
+  __FUNCTION_3(T, madhi, __high_product(a, b) + d)                                                            \
+  __FUNCTION_3(T, madsat, __saturated_product(a, b, d))                                                       \
+  __FUNCTION_1(T, reverse_bits, __reversed(a))                                                                \
+  __FUNCTION_2(T, rotate, __rotated(a, b))                                                                    \
+  __INLINE make_unsigned_t<T> absdiff(T a, T b) { return a > b ? a - b : b - a; }                             \
+  __FOR_VECTORS(make_unsigned_t<T>, absdiff, T, 2)                                                            \
+  __DEFERRED(T) T extract_bits(T a, uint offset, uint bits) { return __extracted<U>(a, offset, bits); }       \
+  __FOR_VECTORS_WITH(T, extract_bits, T, __FIELD_PARAMETERS, __FIELD_ARGUMENTS)                               \
   __DEFERRED(T) T insert_bits(T a, T b, uint offset, uint bits) { return __inserted<U>(a, b, offset, bits); } \
   __FOR_VECTORS_WITH(T, insert_bits, T, __INSERT_PARAMETERS, __INSERT_ARGUMENTS)
 __EACH_INTEGER(__INTEGER_FUNCTIONS)

@@ -104,11 +104,11 @@ template <class T, int N, int... I> struct __vector<T, N, __indices<int, I...>> 
     else (((*this)[J] = value[next++]), ...);
   }
   // A result is const, so that assigning to a part of it is an error and not a lost write.
-#define __SWIZZLE(name, count, ...)                                                            \
-  __declspec(property(get = __get_##name, put = __put_##name)) __swizzled<count> name;         \
+#define __SWIZZLE(name, count, ...)                                                                \
+  __declspec(property(get = __get_##name, put = __put_##name)) __swizzled<count> name;             \
   __INLINE constexpr const __swizzled<count> __get_##name() const { return __get<__VA_ARGS__>(); } \
-  __INLINE constexpr __swizzled<count> __put_##name(__swizzled<count> value) {                 \
-    return __put<__VA_ARGS__>(value), value;                                                   \
+  __INLINE constexpr __swizzled<count> __put_##name(__swizzled<count> value) {                     \
+    return __put<__VA_ARGS__>(value), value;                                                       \
   }
   template <int Count> using __swizzled = conditional_t<Count == 1, T, vec<T, Count>>;
   // Those that the source names. All 680 would take longer to compile than most kernels.
@@ -122,12 +122,12 @@ template <class T, int N, int... I> struct __vector<T, N, __indices<int, I...>> 
   friend __INLINE constexpr Result operator op(__plain a, __plain b) {                     \
     return Result(make_scalar_t<Result>(__at<I>(a) op right)...);                          \
   }
-#define __ARITHMETIC(op, right)                                                            \
-  __BINARY(__plain, op, right)                                                             \
-  template <class Right>                                                                   \
+#define __ARITHMETIC(op, right)                                                                 \
+  __BINARY(__plain, op, right)                                                                  \
+  template <class Right>                                                                        \
   __INLINE constexpr auto operator op##=(Right b) -> decltype(declval<__plain>() op b, *this) { \
-    __plain result = __plain(__at<I>(*this)...) op b;                                      \
-    return *this = result;                                                                 \
+    __plain result = __plain(__at<I>(*this)...) op b;                                           \
+    return *this = result;                                                                      \
   }
   using __mask = vec<bool, N>;
   __UNARY(__plain, +) __UNARY(__plain, -) __UNARY(__plain, ~) __UNARY(__mask, !)
@@ -162,8 +162,8 @@ template <class T, int N, class> struct packed_vec : __vector<T, N> {
 template <class A, class B>
 constexpr bool __mixes_float_into_integers =
     is_vector_v<A> && is_integral_v<A> && !is_vector_v<B> && is_floating_point_v<B>;
-#define __REFUSE_MIXED(op)                                                                    \
-  template <class A, class B,                                                                 \
+#define __REFUSE_MIXED(op)                                                                                \
+  template <class A, class B,                                                                             \
             enable_if_t<__mixes_float_into_integers<A, B> || __mixes_float_into_integers<B, A>, int> = 0> \
   void operator op(A, B) __attribute__((unavailable("convert the integer vector or the float")));
 __REFUSE_MIXED(+) __REFUSE_MIXED(-) __REFUSE_MIXED(*) __REFUSE_MIXED(/) __REFUSE_MIXED(==)
@@ -250,7 +250,7 @@ __EACH_FLOAT(__MATRICES)
 }  // namespace metal
 
 // These need no `using namespace metal`.
-#define __VECTOR_NAMES(T, N)                                                \
+#define __VECTOR_NAMES(T, N)                                                    \
   using T##N = metal::vec<T, N>; using packed_##T##N = metal::packed_vec<T, N>; \
   namespace metal { using ::T##N, ::packed_##T##N; }
 #define __VECTORS(T) __VECTOR_NAMES(T, 2) __VECTOR_NAMES(T, 3) __VECTOR_NAMES(T, 4)

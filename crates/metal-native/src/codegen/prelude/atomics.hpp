@@ -1,6 +1,7 @@
 // Atomics, one lane at a time. Other groups run on other threads of the process.
 
 // [only for: atomic]
+// The generator passes these by number.
 enum class Atomic { load, exchange, compare_exchange, add, subtract, bit_and, bit_or, bit_xor, min, max };
 
 template <class T> INLINE T updated(Atomic operation, T old, T operand, T expected) {
@@ -11,7 +12,8 @@ template <class T> INLINE T updated(Atomic operation, T old, T operand, T expect
     case Atomic::max: return operand > old ? operand : old;
     default: break;
     }
-    if constexpr (T(0.5) != 0) {
+    constexpr bool is_float = T(0.5) != 0;
+    if constexpr (is_float) {
         return operation == Atomic::add ? old + operand : old - operand;
     } else {
         const u64 left = old, right = operand;

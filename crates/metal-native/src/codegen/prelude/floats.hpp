@@ -125,14 +125,14 @@ INLINE v32 float_to_s32(vf x) {
     const vf inside = vf(v32(clamp(x, -0x1p31f, 0x1.fffffep30f)) & ~is_nan(x));
     return select(less_equal(splat(0x1p31f), x), splat(~sign_bit), v32(convert<sv32>(inside)));
 }
-#define SATURATING(name, V, Scalar, lowest, beyond, highest)                                \
-    NOINLINE V name(vf floats) {                                                            \
-        V result;                                                                           \
-        FOR_EACH_LANE {                                                                     \
-            const float x = floats[lane];                                                   \
+#define SATURATING(name, V, Scalar, lowest, beyond, highest)                                     \
+    NOINLINE V name(vf floats) {                                                                 \
+        V result;                                                                                \
+        FOR_EACH_LANE {                                                                          \
+            const float x = floats[lane];                                                        \
             result[lane] = x != x ? 0 : x >= beyond ? highest : Scalar(x < lowest ? lowest : x); \
-        }                                                                                   \
-        return result;                                                                      \
+        }                                                                                        \
+        return result;                                                                           \
     }
 SATURATING(float_to_u32, v32, u32, 0.0f, 0x1p32f, ~0u)
 SATURATING(float_to_u64, v64, u64, 0.0f, 0x1p64f, ~0ul)

@@ -35,7 +35,7 @@ template <class T> NOINLINE void fill_for_threads(const Launch *launch, char *ar
          ++first, ADVANCE(group.x, group.y, group.z, groups.x, groups.y))
 
 // A bundle is a box of X by Y by Z chunks that a region runs side by side. Most have one chunk.
-#define FOR_EACH_BUNDLE(X, Y, Z)                                                                    \
+#define FOR_EACH_BUNDLE(X, Y, Z)                                                                        \
     for (u32 bundle = 0, bundle_x = 0, bundle_y = 0, bundle_z = 0; bundle != chunk_count / (X * Y * Z); \
          ++bundle, ADVANCE(bundle_x, bundle_y, bundle_z, chunks.x / X, chunks.y / Y))
 
