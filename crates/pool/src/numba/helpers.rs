@@ -46,7 +46,7 @@ pub unsafe fn release_gil(state: c_int) {
 /// The state that the code running on this thread is to draw from. Null before `connect`.
 #[inline]
 pub fn random_state(generator: Generator) -> *mut c_void {
-    let of_this_id = with_frame(|frame| Some(frame?.lane()?.state(generator)));
+    let of_this_id = with_frame(|frame| Some(frame?.generators()?.state(generator)));
     let of_this_thread = || {
         let own_state = interpreter()?.generators?[generator as usize];
         // SAFETY: `connect` was promised Numba's function, which any thread may call.

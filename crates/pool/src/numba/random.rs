@@ -17,7 +17,7 @@ use bedplate_base::once::OnceCell;
 const STATE_WORDS: usize = 624;
 
 thread_local! {
-    static ROOT: Lane = const { Lane::new() };
+    static ROOT: IdGenerators = const { IdGenerators::new() };
 }
 
 /// Which of Numba's generators.
@@ -63,19 +63,19 @@ impl Seeded {
 }
 
 /// The generators of one thread id, and those of the ids of the loops that it starts.
-pub(super) struct Lane {
+pub(super) struct IdGenerators {
     generators: [OnceCell<UnsafeCell<Seeded>>; 2],
-    /// Id 0 of the loops that this lane starts.
-    first_child: OnceCell<Lane>,
+    /// Id 0 of the loops that this id starts.
+    first_child: OnceCell<IdGenerators>,
     /// The next id of the same loop.
-    next: OnceCell<Lane>,
+    next: OnceCell<IdGenerators>,
 }
 
-// SAFETY: only the one thread that is running a lane's id touches its generators, and the start and
+// SAFETY: only the one thread that is running an id touches its generators, and the start and
 // the end of a job order those threads.
-unsafe impl Sync for Lane {}
+unsafe impl Sync for IdGenerators {}
 
-impl Lane {
+impl IdGenerators {
     const fn new() -> Self {
         Self {
             generators: [OnceCell::new(), OnceCell::new()],
@@ -84,7 +84,7 @@ impl Lane {
         }
     }
 
-    /// The lane whose children are the ids of this thread's loops. `None` while the thread exits.
+    /// The parent of the ids of this thread's loops. `None` while the thread exits.
     ///
     /// # Safety
     /// This thread outlives `'a`.
@@ -101,14 +101,14 @@ impl Lane {
 
     pub(super) fn child(&self, id: usize) -> &Self {
         let first = self.first_child.get_or_init(Self::new);
-        (0..id).fold(first, |lane, _| lane.next.get_or_init(Self::new))
+        (0..id).fold(first, |before, _| before.next.get_or_init(Self::new))
     }
 
     #[inline]
     pub(super) fn state(&self, generator: Generator) -> *mut c_void {
         let cell = &self.generators[generator as usize];
         let seeded = cell.get_or_init(|| Seeded::from_entropy().into()).get();
-        // SAFETY: this thread is running the lane's id.
+        // SAFETY: this thread is running this id.
         unsafe {
             if !(*seeded).process.is_current() {
                 seeded.write(Seeded::from_entropy());

@@ -9,7 +9,7 @@ use super::description::Description;
 use super::exceptions::ExceptionSlot;
 use super::gil::may_take_the_gil;
 use super::interpreter::interpreter;
-use super::random::Lane;
+use super::random::IdGenerators;
 use crate::partition::Monitor;
 use crate::scoped;
 
@@ -27,7 +27,7 @@ pub(super) struct Region<'a> {
     /// The loop and the thread id of the kernel that started this one.
     parent: Option<(&'a Region<'a>, usize)>,
     /// The random generators of the thread that started the outermost loop.
-    root_lane: Option<&'a Lane>,
+    root_generators: Option<&'a IdGenerators>,
     /// Whether the code that started the loop is ready for it to end early without an exception.
     is_interruptible: bool,
     /// Set by any thread. Relaxed: the caller acts on it only after the workers have left.
@@ -41,8 +41,8 @@ pub(super) struct Frame<'a> {
     pub id: usize,
     /// Whether an exception was left on this thread, for Python code that may have caught it.
     pub may_have_raised: Cell<bool>,
-    /// What [`Frame::lane`] gave, once it has been asked.
-    lane: Cell<Option<Option<&'a Lane>>>,
+    /// What [`Frame::generators`] gave, once it has been asked.
+    generators: Cell<Option<Option<&'a IdGenerators>>>,
 }
 
 /// Calls `read` with this thread's innermost frame, if it is running a kernel.
@@ -69,10 +69,11 @@ impl<'a> Frame<'a> {
 
     /// The generators of this thread id. `None` stands for the calling thread's own.
     #[inline]
-    pub(super) fn lane(&self) -> Option<&'a Lane> {
-        let lane = (self.lane.get()).unwrap_or_else(|| self.region.lane_in_use(self.id));
-        self.lane.set(Some(lane));
-        lane
+    pub(super) fn generators(&self) -> Option<&'a IdGenerators> {
+        let generators =
+            (self.generators.get()).unwrap_or_else(|| self.region.generators_in_use(self.id));
+        self.generators.set(Some(generators));
+        generators
     }
 }
 
@@ -86,7 +87,10 @@ impl<'a> Region<'a> {
         Self {
             parent: frame.map(|frame| (frame.region, frame.id)),
             // SAFETY: the region ends before this thread does.
-            root_lane: frame.map_or_else(|| unsafe { Lane::root() }, |it| it.region.root_lane),
+            root_generators: frame.map_or_else(
+                || unsafe { IdGenerators::root() },
+                |it| it.region.root_generators,
+            ),
             is_interruptible,
             failed: AtomicBool::new(false),
             exception: ExceptionSlot::default(),
@@ -100,7 +104,7 @@ impl<'a> Region<'a> {
             region: self,
             id,
             may_have_raised: Cell::new(false),
-            lane: Cell::new(None),
+            generators: Cell::new(None),
         };
         scoped::with_value(&CURRENT, ptr::from_ref(&frame).cast(), || {
             may_take_the_gil(|| kernel(&frame));
@@ -136,19 +140,20 @@ impl<'a> Region<'a> {
     /// Whether a loop of the thread that started all this has drawn random numbers on a worker's id.
     #[inline]
     pub(super) fn has_generators(&self) -> bool {
-        self.root_lane.is_some_and(Lane::has_children)
+        self.root_generators.is_some_and(IdGenerators::has_children)
     }
 
     /// Thread id 0 runs on the loop's caller, and goes on with the caller's generators.
-    fn lane_in_use(&self, id: usize) -> Option<&'a Lane> {
+    fn generators_in_use(&self, id: usize) -> Option<&'a IdGenerators> {
         match id {
-            0 => (self.parent).and_then(|(parent, id)| parent.lane_in_use(id)),
-            _ => self.lane(id),
+            0 => (self.parent).and_then(|(parent, id)| parent.generators_in_use(id)),
+            _ => self.generators(id),
         }
     }
 
-    fn lane(&self, id: usize) -> Option<&'a Lane> {
-        let outer = (self.parent).map_or(self.root_lane, |(parent, id)| parent.lane(id));
+    fn generators(&self, id: usize) -> Option<&'a IdGenerators> {
+        let outer =
+            (self.parent).map_or(self.root_generators, |(parent, id)| parent.generators(id));
         Some(outer?.child(id))
     }
 }
