@@ -29,7 +29,7 @@ const OTHER_SUFFIXES: [&str; 2] = ["npz", "safetensors"];
 pub(crate) fn create(path: &Path, descr: &Descr, shape: &[u64]) -> Result<()> {
     let about_file = |error: Error| error.about_file(path);
     check_suffix(path).map_err(about_file)?;
-    let header = roomy_header(descr, shape).map_err(about_file)?;
+    let header = growable_header(descr, shape).map_err(about_file)?;
     let length = header.len() as u64 + data_bytes(descr, shape).map_err(about_file)?;
     let file = NewFile::create(path, length)?;
     file.write_at(&header, 0)?;
@@ -50,13 +50,13 @@ fn check_suffix(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn roomy_header(descr: &Descr, shape: &[u64]) -> Result<Vec<u8>> {
+fn growable_header(descr: &Descr, shape: &[u64]) -> Result<Vec<u8>> {
     check_rank(shape.len())?;
     let Some((&rows, row_shape)) = shape.split_first() else {
         bail!(InvalidArgument, "a new array needs at least one axis");
     };
     let template = Template::spaced(descr, row_shape)?;
-    let header = template.render(rows, template.roomy_length()?)?;
+    let header = template.render(rows, template.growable_length()?)?;
     Ok(header.expect("it has room for any number of rows"))
 }
 
@@ -162,7 +162,7 @@ impl<'a> Tail<'a> {
                 Some(_) => "it has other hard links; remove them",
             }));
         }
-        let header = roomy_header(&self.header.descr, &self.header.shape)?;
+        let header = growable_header(&self.header.descr, &self.header.shape)?;
         let (old_start, new_start) = (self.header.data_offset, header.len() as u64);
         let bytes = self.data_end - old_start;
         let copy = NewFile::create(self.path, new_start + bytes)?;

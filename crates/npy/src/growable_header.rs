@@ -50,7 +50,7 @@ impl Template {
     }
 
     /// The length of a header that has room for any number of rows.
-    pub fn roomy_length(&self) -> Result<usize> {
+    pub fn growable_length(&self) -> Result<usize> {
         let needed = preamble_bytes(usize::MAX) + self.before.len() + MAX_DIGITS + 2 * WORD;
         let length = (needed + self.after.len()).next_multiple_of(ALIGNMENT);
         if length > MAX_TEXT_BYTES {
@@ -135,9 +135,14 @@ mod tests {
         for row_shape in [&[][..], &[7], &[3, 1000]] {
             for make in [Template::spaced, Template::compact] {
                 let template = make(&descr, row_shape).unwrap();
-                let roomy = template.roomy_length().unwrap();
-                assert!(template.render(i64::MAX as u64, roomy).unwrap().is_some());
-                for length in (0..160).chain([roomy, 65_545, 65_546, 65_547, 65_548]) {
+                let growable = template.growable_length().unwrap();
+                assert!(
+                    template
+                        .render(i64::MAX as u64, growable)
+                        .unwrap()
+                        .is_some()
+                );
+                for length in (0..160).chain([growable, 65_545, 65_546, 65_547, 65_548]) {
                     let Some(large) = template.render(99_999_999, length).unwrap() else {
                         assert!(length < 100);
                         continue;

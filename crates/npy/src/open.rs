@@ -123,6 +123,10 @@ fn find(file: &DataFile, options: &Options) -> Result<Layout> {
 fn open_file(path: &Path, options: &Options) -> Result<DataFile> {
     DataFile::open(path, options.io).map_err(|error| match Foreign::of_folder(path) {
         Some(format) => Error::new(error.kind(), format.to_string()).about_file(path),
+        None if path.is_dir() => error.advise(&format!(
+            "for shards, give a pattern such as {}",
+            path.join("*.npy").display()
+        )),
         None => error,
     })
 }

@@ -14,6 +14,7 @@ from bedplate import _dlpack
 from bedplate._locks import ProcessLock
 from bedplate.npy._outputs import check_tensor
 from bedplate.npy._request import Request
+from bedplate.npy._subscripts import check_ids
 
 CHUNK_BYTES = 16 << 20
 """Large enough that the reads of a cold chunk keep a disk's queue full."""
@@ -29,13 +30,8 @@ def ids_on_host(ids: Any) -> Any:
 def gather(array: Any, ids: NDArray[np.int64], out: Any) -> Any:
     """Fill ``out`` chunk by chunk: one pinned buffer is copied while the other is being filled."""
     target = _as_target(array, ids, out)
-    if ids.size:
-        # A bad id in a late chunk must not leave `out` half written.
-        for extreme in (int(ids.min()), int(ids.max())):
-            if not -len(array) <= extreme < len(array):
-                raise IndexError(
-                    f"{array.path}: id {extreme} is out of range for {len(array)} rows"
-                )
+    # A bad id in a late chunk must not leave `out` half written.
+    check_ids(array.path, ids, len(array))
     if target.numel() == 0:
         return out
 

@@ -1,4 +1,4 @@
-"""Keys of several indices, whose first names the rows to read. NumPy applies the others."""
+"""Keys, whose first index names the rows to read. NumPy applies the others."""
 
 import numbers
 from collections.abc import Iterable
@@ -6,6 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+def check_ids(path: str, ids: NDArray[np.int64], rows: int) -> None:
+    """Raise the library's error for an id out of range, before a job of several calls begins."""
+    for extreme in (int(ids.min()), int(ids.max())) if ids.size else ():
+        if not -rows <= extreme < rows:
+            raise IndexError(f"{path}: id {extreme} is out of range for {rows} rows")
 
 
 def with_rows_first(key: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:

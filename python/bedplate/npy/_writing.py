@@ -103,9 +103,7 @@ def _scatter(array: Any, ids: range | NDArray[np.int64], rows: NDArray[Any]) -> 
 def _from_start(array: Any, ids: NDArray[np.int64]) -> NDArray[np.int64]:
     """``ids``, checked, with none counting from the end."""
     rows = len(array)
-    for extreme in (int(ids.min()), int(ids.max())) if ids.size else ():
-        if not -rows <= extreme < rows:
-            raise IndexError(f"{array.path}: id {extreme} is out of range for {rows} rows")
+    _subscripts.check_ids(array.path, ids, rows)
     return np.where(ids < 0, ids + rows, ids)
 
 

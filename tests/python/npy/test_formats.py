@@ -366,7 +366,7 @@ def test_paths_that_are_no_regular_file(tmp_path):
     with pytest.raises(FileNotFoundError, match="missing") as raised:
         NpyArray(tmp_path / "missing")
     assert raised.value.errno == errno.ENOENT
-    with pytest.raises(ValueError, match="is a directory"):
+    with pytest.raises(ValueError, match=r"is a directory.* a pattern such as .*/\*\.npy"):
         NpyArray(tmp_path)
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="is a pipe"):
