@@ -6,6 +6,8 @@ import signal
 import socket
 import time
 
+from accelerate.state import AcceleratorState
+
 
 def run_ranks(processes, work, timeout=300):
     """Calls `work(rank)` in each of `processes` ranks, and returns their exit statuses.
@@ -18,6 +20,8 @@ def run_ranks(processes, work, timeout=300):
 
     def start(rank):
         os.setpgid(0, 0)
+        # An earlier test's state would make each rank believe that it is alone.
+        AcceleratorState._reset_state(reset_partial_state=True)
         os.environ.update(ACCELERATE_USE_CPU="true", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
         if processes > 1:
             os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)))

@@ -26,15 +26,16 @@ VALID_WINDOWS = [VALID + row * LENGTH for row in range(32)]
 class Recorder:
     """Logs the rows that reach a model, and kills the rank and its workers after `last_step`."""
 
-    def __init__(self, log, last_step):
-        self.log, self.steps_left = log, last_step
+    def __init__(self, log, last_step, processes):
+        self.log, self.steps_left, self.processes = log, last_step, processes
 
     def __call__(self, ids):
+        assert self.processes == 1 or torch.distributed.get_world_size() == self.processes
         rows = starts((ids, ids + 1))
         if rows[0] < VALID and self.steps_left is not None:
             if self.steps_left == 0:
                 try:
-                    if torch.distributed.is_initialized():
+                    if self.processes > 1:
                         torch.distributed.barrier()
                 finally:
                     os.killpg(0, signal.SIGKILL)
@@ -80,9 +81,10 @@ def run_recipe(host, processes, workers, last_step):
 
     def work(rank):
         torch.set_num_threads(1)
+        model = make_model(host, Recorder(logs[rank], last_step, processes))
         if host == "torchdata" and processes > 1:
             torch.distributed.init_process_group("gloo")
-        model = make_model(host, Recorder(logs[rank], last_step))
+            model = torch.nn.parallel.DistributedDataParallel(model)
         given = {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1)}
         exec(RECIPES[host], {**given, "processes": processes, "workers": workers, "save_every": 5})
 
