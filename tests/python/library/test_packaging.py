@@ -62,7 +62,7 @@ def requirement(request):
     if request.param == "git":
         if not (REPOSITORY / ".git").exists():
             pytest.skip("this source tree is not a git checkout")
-        return f"git+{REPOSITORY.as_uri()}"
+        return f"bedplate[threadpoolctl] @ git+file://localhost{REPOSITORY}"
     pattern = "*.whl" if request.param == "wheel" else "*.tar.gz"
     return next(request.getfixturevalue("distributions").glob(pattern))
 
@@ -78,7 +78,7 @@ def test_the_readme_works_after_pip_installs(requirement, age, pythons, run, tmp
     run(python, "-c", INSTALLED_FILES, cwd=tmp_path, BEDPLATE_NUMBA="1")
     run(tmp_path / "venv/bin/bedplate", "--version", cwd=tmp_path)
 
-    run(*pip_install, "numba", cwd=tmp_path)
+    run(*pip_install, "bedplate[numba]", cwd=tmp_path)
     examples = [code for kind, code in blocks_of(REPOSITORY / "README.md") if kind == "python"]
     assert examples
     for code in examples:
