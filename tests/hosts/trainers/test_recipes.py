@@ -24,24 +24,40 @@ VALID_WINDOWS = [VALID + row * LENGTH for row in range(32)]
 
 
 class Recorder:
-    """Logs the rows that reach a model, and kills the rank and its workers after `last_step`."""
+    """Logs the rows that reach a model, and calls `kill` after `last_step`."""
 
-    def __init__(self, log, last_step, processes):
-        self.log, self.steps_left, self.processes = log, last_step, processes
+    def __init__(self, log, last_step, processes, kill):
+        self.log, self.steps_left, self.processes, self.kill = log, last_step, processes, kill
+
+    def follow(self, model):
+        """Counts steps in a buffer, which is saved and loaded with the weights."""
+        self.model = model
+        model.register_buffer("steps", torch.zeros(1))
 
     def __call__(self, ids):
         assert self.processes == 1 or torch.distributed.get_world_size() == self.processes
         rows = starts((ids, ids + 1))
+        self.model.steps += rows[0] < VALID
         if rows[0] < VALID and self.steps_left is not None:
             if self.steps_left == 0:
-                try:
-                    if self.processes > 1:
-                        torch.distributed.barrier()
-                finally:
-                    os.killpg(0, signal.SIGKILL)
+                self.kill()
             self.steps_left -= 1
         with self.log.open("a") as log:
             print(json.dumps(rows), file=log)
+
+
+def kill_now():
+    try:
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
+def kill_during_the_next_save():
+    """It ends the save after the first file that PyTorch writes, when others are still to come."""
+    save = torch.save
+    torch.save = lambda *arguments, **options: (save(*arguments, **options), kill_now())
 
 
 class Model(torch.nn.Module):
@@ -75,18 +91,21 @@ def make_model(host, record):
     return model
 
 
-def run_recipe(host, processes, workers, last_step):
+def run_recipe(host, processes, workers, last_step, kill=None):
     """The global batches of a run's training steps, and the rows of each validation after one."""
     logs = [Path(f"{last_step}-{rank}.log") for rank in range(processes)]
 
     def work(rank):
         torch.set_num_threads(1)
-        model = make_model(host, Recorder(logs[rank], last_step, processes))
+        recorder = Recorder(logs[rank], last_step, processes, kill)
+        model = make_model(host, recorder)
+        recorder.follow(model)
         if host == "torchdata" and processes > 1:
             torch.distributed.init_process_group("gloo")
             model = torch.nn.parallel.DistributedDataParallel(model)
         given = {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1)}
         exec(RECIPES[host], {**given, "processes": processes, "workers": workers, "save_every": 5})
+        assert recorder.model.steps.item() == 3 * len(TRAIN_WINDOWS) // BATCH // processes
 
     assert run_ranks(processes, work) == [-signal.SIGKILL if last_step else 0] * processes
     by_rank = [map(json.loads, log.read_text().splitlines()) for log in logs]
@@ -102,22 +121,23 @@ def run_recipe(host, processes, workers, last_step):
 
 @pytest.mark.parametrize("host", HOSTS)
 @pytest.mark.parametrize(
-    ("processes", "workers"),
+    ("processes", "workers", "kill"),
     [
-        (1, 0),
-        (2, 2),
-        pytest.param(1, 2, marks=pytest.mark.full),
-        pytest.param(2, 0, marks=pytest.mark.full),
+        (1, 0, kill_now),
+        (1, 0, kill_during_the_next_save),
+        (2, 2, kill_now),
+        pytest.param(1, 2, kill_now, marks=pytest.mark.full),
+        pytest.param(2, 0, kill_now, marks=pytest.mark.full),
     ],
 )
 def test_a_killed_run_resumes_and_sees_every_window_once_an_epoch(
-    host, processes, workers, tmp_path, monkeypatch
+    host, processes, workers, kill, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     write_counting_shards(tmp_path / "train", [1537, 1537])
     write_counting_shards(tmp_path / "valid", [2049], first=VALID)
     steps_per_epoch = len(TRAIN_WINDOWS) // BATCH // processes
-    killed, early_validations = run_recipe(host, processes, workers, steps_per_epoch + 6)
+    killed, early_validations = run_recipe(host, processes, workers, steps_per_epoch + 6, kill)
     resumed, late_validations = run_recipe(host, processes, workers, None)
 
     saved = 3 * steps_per_epoch - len(resumed)
