@@ -7,8 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use bedplate_base::cache::{self, BuildFolder, Cancellation, find_program};
-use bedplate_base::error::{Error, Result, error};
+use bedplate_base::cache::{self, BuildFolder, Cancellation, Limits, find_program};
+use bedplate_base::error::{Error, ErrorKind, Result, error};
 
 use crate::library::FINDS_C_FUNCTIONS;
 
@@ -205,12 +205,17 @@ impl Compiler {
         let mut command = Command::new(&self.program);
         command
             .args(self.flags())
-            .args([source.as_os_str(), "-o".as_ref(), output.as_os_str()]);
+            .args([source.as_os_str(), "-o".as_ref(), output.as_os_str()])
+            .env("TMPDIR", folder.path());
         // Reading their symbols takes longer than the rest of the link.
         if !FINDS_C_FUNCTIONS {
             command.args(["-lm", "-lc"]);
         }
-        let outcome = cache::run(&mut command, Cancellation::NEVER)?;
+        let outcome = cache::run(&mut command, Cancellation::NEVER, Some(Limits::KERNEL));
+        let outcome = outcome.map_err(|error| match error.kind() {
+            ErrorKind::Timeout | ErrorKind::LimitExceeded => error.advise("use the checked device"),
+            _ => error,
+        })?;
         // Without a status the output must tell: a linker that fails removes it.
         if outcome.status.is_none_or(|status| status.success()) && output.exists() {
             return Ok(());

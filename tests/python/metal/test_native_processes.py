@@ -189,11 +189,44 @@ threading.Thread(target=build).start()
     with subprocess.Popen(command, cwd=folder, env=env, start_new_session=True) as host:
         assert comes_true(started.is_symlink)
         os.killpg(host.pid, ending)
+    assert_ends(int(os.readlink(started)))
+
+
+def test_an_interrupt_of_the_host_alone_ends_the_programs_that_the_compiler_started(folder):
+    code = """
+import pytest
+kernel = doubling()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+nested = f"(sleep 100 & echo $! > started; kill -ALRM {os.getpid()}; wait)"
+open("once", "w").write(f"mktemp > temporary; {nested}; true")
+with pytest.raises(KeyboardInterrupt):
+    check(kernel)
+"""
+    run(folder, code)
+    assert_ends(int((folder / "started").read_text()))
+    assert not Path((folder / "temporary").read_text().strip()).exists()
+
+
+@pytest.mark.full
+def test_a_program_that_the_compiler_started_is_held_to_the_memory_limit(folder):
+    (folder / "grow.py").write_text("import time\nheld = b'1' * (4200 << 20)\ntime.sleep(100)")
+    code = """
+import pytest
+kernel = doubling()
+open("once", "w").write(f"'{sys.executable}' grow.py & echo $! > started; wait")
+with pytest.raises(ValueError, match="took too much memory; the limit is 4096 MiB.*checked device"):
+    check(kernel)
+"""
+    run(folder, code)
+    assert_ends(int((folder / "started").read_text()))
+
+
+def assert_ends(process_id):
     # A process that has ended has no program, even before it is reaped.
-    program = Path("/proc", os.readlink(started), "exe")
+    program = Path(f"/proc/{process_id}/exe")
     has_ended = comes_true(lambda: not program.exists())
     if not has_ended:
-        os.kill(int(program.parent.name), signal.SIGKILL)
+        os.kill(process_id, signal.SIGKILL)
     assert has_ended
 
 

@@ -103,9 +103,10 @@ impl Adapter<'_> {
             .args(library::own_path().map(|path| OsStr::from_bytes(path.to_bytes())))
             .args(self.link_flags)
             .arg("-o")
-            .arg(folder.output());
+            .arg(folder.output())
+            .env("TMPDIR", folder.path());
         let failure = format!("cannot build {} for {}", self.name(), self.host_version);
-        let outcome = process::run(&mut command, cancellation);
+        let outcome = process::run(&mut command, cancellation, None);
         let outcome = check(outcome, &command, &failure)?;
         if !folder.output().exists() {
             return Err(failed(&failure, "wrote no library", &command, &outcome));
@@ -166,7 +167,7 @@ impl Compiler {
     /// The program may be a wrapper, which stays the same when the compiler is upgraded.
     fn version(&self, cancellation: Cancellation<'_>) -> Result<String> {
         let mut command = self.command();
-        let outcome = process::run(command.arg("--version"), cancellation);
+        let outcome = process::run(command.arg("--version"), cancellation, None);
         Ok(check(outcome, &command, "cannot run the C++ compiler")?.text)
     }
 

@@ -50,6 +50,11 @@ impl<'a> BuildFolder<'a> {
         self.path.join(self.key.entry_name())
     }
 
+    /// The compiler's `TMPDIR`, so that one that is killed leaves nothing behind.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Writes C++ for the compiler to read, and returns its path.
     pub fn write_source(&self, source: &str) -> Result<PathBuf> {
         self.write(&self.source_name(), source.as_bytes())

@@ -10,7 +10,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::{env, fs, io, iter, ptr};
+use std::{env, io, iter, ptr};
+
+use super::process_tree::process_tree;
 
 pub(super) struct Child(libc::pid_t);
 
@@ -37,21 +39,21 @@ impl Child {
         self.reap(libc::WNOHANG)
     }
 
-    /// The memory that it has in use. `None` where /proc does not say.
-    pub fn resident_mib(&self) -> Option<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
-        let field = |name| {
-            let value = status.lines().find_map(|line| line.strip_prefix(name))?;
-            value.split_whitespace().next()?.parse::<u64>().ok()
-        };
-        // A /proc of another namespace of ids would describe some other process.
-        (field("PPid:")? == u64::from(std::process::id())).then_some(field("VmRSS:")? >> 10)
+    /// The memory that it and its descendants have in use. 0 where /proc does not say.
+    pub fn resident_mib(&self) -> u64 {
+        let tree = process_tree(self.0);
+        tree.iter().map(|each| each.resident_kib).sum::<u64>() >> 10
     }
 
-    /// Ends and reaps a child that [`Child::try_wait`] has not seen end.
+    /// Ends and reaps a child that [`Child::try_wait`] has not seen end, and ends its descendants.
     pub fn kill(&self) {
-        // SAFETY: the call touches no memory.
-        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        // Listed first, since they get another parent when theirs ends. One that starts in between
+        // is missed, and runs to its end.
+        let descendants = process_tree(self.0).into_iter().skip(1);
+        for id in iter::once(self.0).chain(descendants.map(|each| each.id)) {
+            // SAFETY: the call touches no memory.
+            unsafe { libc::kill(id, libc::SIGKILL) };
+        }
         while self.reap(0).is_none() {}
     }
 

@@ -12,7 +12,7 @@
 //! | `key` | The name and the checksum of an entry |
 //! | `store` | Finding an entry, or building and adding it |
 //! | `build_folder` | The temporary folder in which one compiler runs |
-//! | `process`, `child` | Finding a program, running it, and telling why it failed |
+//! | `process`, `child`, `process_tree` | Finding a program, running it, and telling why it failed |
 //! | `lock` | Making processes take turns at a slow build |
 //! | `eviction` | Keeping a folder within its size |
 //! | `adapter` | The compiler, flags and key of an adapter |
@@ -26,6 +26,7 @@ mod key;
 mod location;
 mod lock;
 mod process;
+mod process_tree;
 mod store;
 mod temporary;
 mod trust;
@@ -34,5 +35,5 @@ pub use adapter::Adapter;
 pub use build_folder::BuildFolder;
 pub use key::Key;
 pub use location::{Section, find_root};
-pub use process::{Cancellation, Limits, Outcome, find_program, run, run_within};
+pub use process::{Cancellation, Limits, Outcome, find_program, run};
 pub use store::{Cache, Entry};

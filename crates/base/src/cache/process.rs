@@ -1,6 +1,7 @@
 //! Finding a program, and waiting for it. No shell is involved.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
@@ -50,6 +51,8 @@ const RESTART_DELAY: Duration = Duration::from_millis(250);
 
 /// How often a wait that can be cancelled looks again.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// How often a command is compared with its limits, which reads several files.
+const LIMITS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Lets another thread stop a build, by setting a flag to anything but 0.
 #[derive(Clone, Copy, Debug)]
@@ -78,10 +81,34 @@ impl Cancellation<'_> {
 /// What one run of a command may take.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// From its start. Passing it is a `Timeout` error.
+    /// From its start, less any time that the host was suspended. Passing it is a `Timeout` error.
     pub time: Duration,
-    /// Resident in its own process, on Linux. Passing it is a `LimitExceeded` error.
+    /// Resident in it and its descendants, on Linux. Passing it is a `LimitExceeded` error.
     pub memory_mib: u64,
+}
+
+impl Limits {
+    /// Far beyond any real kernel. They stop a compiler that hangs, or a template that never ends.
+    pub const KERNEL: Self = Self {
+        time: Duration::from_secs(600),
+        memory_mib: 4096,
+    };
+
+    fn excess(self, child: &Child, time: Duration, program: impl Display) -> Option<Error> {
+        let (limit, memory_mib) = (self.time, self.memory_mib);
+        if time > limit {
+            return Some(error!(
+                Timeout,
+                "{program} took too long; the limit is {limit:?}"
+            ));
+        }
+        (child.resident_mib() > memory_mib).then(|| {
+            error!(
+                LimitExceeded,
+                "{program} took too much memory; the limit is {memory_mib} MiB"
+            )
+        })
+    }
 }
 
 /// How a command ended.
@@ -137,16 +164,12 @@ pub fn find_program(name: &OsStr) -> Option<PathBuf> {
     folders.map(|folder| folder.join(name)).find(is_program)
 }
 
-/// Runs `command` with no input, collects what it prints, and kills it on cancellation.
+/// Runs `command` with no input, collects what it prints, and kills it on cancellation or when it
+/// passes its `limits`.
 ///
 /// A signal to the host's process group also ends the command. If the host lives on, so must its
 /// work, so the command is then started again.
-pub fn run(command: &mut Command, cancellation: Cancellation<'_>) -> Result<Outcome> {
-    run_within(command, cancellation, None)
-}
-
-/// [`run`], which kills a command that passes its `limits`.
-pub fn run_within(
+pub fn run(
     command: &mut Command,
     cancellation: Cancellation<'_>,
     limits: Option<Limits>,
@@ -174,21 +197,15 @@ fn run_once(
     // which would lose the message that it is full.
     let mut log = unnamed::in_memory().map_err(cannot_run)?;
     let child = Child::start(command, &log).map_err(cannot_run)?;
-    let started = Instant::now();
-    let excess = || {
-        let (Limits { time, memory_mib }, program) = (limits?, command.get_program().display());
-        if started.elapsed() > time {
-            return Some(error!(
-                Timeout,
-                "{program} took too long; the limit is {time:?}"
-            ));
+    let (mut last_look, mut time) = (Instant::now(), Duration::ZERO);
+    let mut excess = || {
+        let (limits, waited) = (limits?, last_look.elapsed());
+        if waited < LIMITS_INTERVAL {
+            return None;
         }
-        (child.resident_mib()? > memory_mib).then(|| {
-            error!(
-                LimitExceeded,
-                "{program} took too much memory; the limit is {memory_mib} MiB"
-            )
-        })
+        // A much longer wait means that the whole job was suspended, as by Ctrl-Z.
+        (last_look, time) = (last_look + waited, time + waited.min(10 * LIMITS_INTERVAL));
+        limits.excess(&child, time, command.get_program().display())
     };
     let status = cancellation
         .poll(|| child.try_wait().map(Ok).or_else(|| excess().map(Err)))
@@ -213,14 +230,16 @@ mod tests {
         let outcome = |script: &str, time, memory_mib| {
             let mut command = Command::new("/bin/sh");
             let limits = Some(Limits { time, memory_mib });
-            let ran = run_within(command.args(["-c", script]), Cancellation::NEVER, limits);
+            let ran = run(command.args(["-c", script]), Cancellation::NEVER, limits);
             ran.map(|ran| ran.text).map_err(|error| error.kind())
         };
         let doubling = "x=1; while [ ${#x} -lt 30000000 ]; do x=$x$x; done; while :; do :; done";
-        assert_eq!(
-            outcome(doubling, Duration::MAX, 16),
-            Err(ErrorKind::LimitExceeded)
-        );
+        for script in [doubling, &format!("( ({doubling}); true); true")] {
+            assert_eq!(
+                outcome(script, Duration::from_secs(60), 16),
+                Err(ErrorKind::LimitExceeded)
+            );
+        }
         assert_eq!(
             outcome("exec sleep 600", Duration::ZERO, u64::MAX),
             Err(ErrorKind::Timeout)
