@@ -249,7 +249,10 @@ impl<'a> Machine<'a> {
                 simd::reduce(&mut self.result, &self.active, operator, input(value));
                 self.check_exchange(step, operation)?;
             }
-            Operation::FastUnary(..) | Operation::FastBinary(..) | Operation::Lane(_) => {
+            Operation::FastUnary(..)
+            | Operation::FastBinary(..)
+            | Operation::Division(..)
+            | Operation::Lane(_) => {
                 match uniform_result(&operation.plain(), self.result.scalar, &self.rows) {
                     Some(bits) => self.result.uniform = Some(bits),
                     None => self.compute(step, &operation.plain())?,

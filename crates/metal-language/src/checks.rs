@@ -30,10 +30,24 @@ impl Operation {
     pub fn plain(self) -> Self {
         match self {
             Self::FastUnary(operator, a) => Self::Unary(operator, a),
-            Self::FastBinary(operator, a, b) => Self::Binary(operator, a, b),
+            Self::FastBinary(operator, a, b) | Self::Division(operator, a, b) => {
+                Self::Binary(operator, a, b)
+            }
             Self::Lane(a) => {
                 let mask = Operand::Constant(Scalar::U32, (SIMD_WIDTH - 1).into());
                 Self::Binary(Binary::And, a, mask)
+            }
+            other => other,
+        }
+    }
+
+    /// This operation on `scalar`, as a [`Division`](Self::Division) if it is one.
+    pub fn with_divisor_check(self, scalar: Scalar) -> Self {
+        match self {
+            Self::Binary(operator @ (Binary::Divide | Binary::Remainder), a, b)
+                if scalar.is_integer() && !matches!(b, Operand::Constant(_, 1..)) =>
+            {
+                Self::Division(operator, a, b)
             }
             other => other,
         }

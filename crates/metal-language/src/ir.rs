@@ -460,6 +460,8 @@ pub enum Operation {
     FastUnary(Unary, Operand),
     /// The same for `Binary`.
     FastBinary(Binary, Operand, Operand),
+    /// `Divide` or `Remainder` on integers, whose divisor may be 0. Metal defines no result for that.
+    Division(Binary, Operand, Operand),
     /// A `U32` modulo [`SIMD_WIDTH`]: the lane of a shuffle. Metal defines no larger one.
     Lane(Operand),
 }

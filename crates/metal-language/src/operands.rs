@@ -24,6 +24,7 @@ pub fn operands_of(operation: &mut Operation) -> Operands<'_> {
         | Operation::Reduce(_, a) => smallvec![a],
         Operation::Binary(_, a, b)
         | Operation::FastBinary(_, a, b)
+        | Operation::Division(_, a, b)
         | Operation::Compare(_, a, b)
         | Operation::Shuffle(_, a, b) => {
             smallvec![a, b]

@@ -51,6 +51,8 @@ rules! {
     BfloatConversion = "bfloat-conversion",
     /// A pointer or a mutable reference is made to a vector's component.
     ComponentAddress = "component-address",
+    /// A function returns a pointer or a reference to its own variable or temporary.
+    DanglingReturn = "dangling-return",
 
     // Rules of a run that the checked device has too.
     /// An access leaves its buffer, table or array.
@@ -91,6 +93,8 @@ rules! {
     PartialSimdgroup = "partial-simdgroup",
     /// A value is used that Apple's fast math gets wrong.
     FastMath = "fast-math",
+    /// The result of dividing an integer by zero is used.
+    DivisionByZero = "division-by-zero",
     /// A loop repeats, and nothing that could end it changes in it.
     EndlessLoop = "endless-loop",
 }

@@ -40,6 +40,11 @@ DECLARATIONS = {
         "threadgroup float shared[4];",  # 4
         "void helper() { threadgroup float s[4]; }",  # 4.4
     ],
+    "dangling-return": [  # C++
+        "thread int* pair(int x) { int v[2] = {x, x}; return v; }",
+        "thread int& own(int x) { return x; }",
+        "thread const float& temporary(float x) { return x + 1; }",
+    ],
     "bfloat-conversion": [
         "template <class T> T one() { return 1.0f; }",  # 2.24, tracel-ai/cubecl#1201
     ],

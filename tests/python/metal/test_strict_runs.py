@@ -70,6 +70,15 @@ BOTH = [
     Case("invalid-lane", "b[t] = simd_shuffle(a[t], «t¦t % 32»);", threads=64),
     Case("invalid-lane", "float v = simd_shuffle(a[t], t - 1); if («true¦t > 0») b[t] = v;"),
     Case("divergent-shuffle", "b[t] = simd_shuffle_down(a[t], «t % 2¦1»);"),
+    # C++ leaves it undefined. A guard may come before the division, or after it.
+    Case("division-by-zero", "b[t] = 12 / («t¦t + 1»);"),
+    Case("division-by-zero", "int n = a[0]; b[t] = «12 / n¦n ? 12 / n : 0»;"),
+    Case("division-by-zero", "uint n = a[0]; if («true¦n») b[t] = a[t % n];"),
+    Case("division-by-zero", "int n = t % 2; if («¦n != 0 && »int(t) / n > 3) b[t] = 1;"),
+    Case("division-by-zero", "int n = t % 2; b[t] = «¦n == 0 || »int(t) % n == 0;"),
+    Case("division-by-zero", "long n = long(t) << 32, q = 7 / n; if («true¦t») b[t] = q;"),
+    Case("division-by-zero", "b[t] = (uint2(7) / uint2(t + 1, t)).«y¦x»;"),
+    Case("division-by-zero", "b[t] = t / «0¦2»;"),
     # Table 8.2 has the formulas. apache/tvm#16438 and huggingface/candle#2475 met tanh's NaN.
     Case("fast-math", "b[t] = «¦precise::»tanh(a[t] + 45);"),
     Case("fast-math", "b[t] = tanh(a[t] + «45¦44»);"),

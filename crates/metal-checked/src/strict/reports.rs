@@ -88,6 +88,7 @@ pub fn rule_of_mark(code: &Bytecode, source: Site) -> Rule {
     match &code.steps[source.step()] {
         Step::Assign { operation, .. } if code.strict.is_some() => match operation {
             Operation::FastUnary(..) | Operation::FastBinary(..) => Rule::FastMath,
+            Operation::Division(..) => Rule::DivisionByZero,
             Operation::Lane(_) => Rule::InvalidLane,
             Operation::Shuffle(..) => Rule::InactiveLane,
             _ => Rule::Uninitialised,
@@ -184,6 +185,11 @@ impl Reporter<'_> {
         let (name, failure) = match *operation {
             Operation::FastUnary(operator, _) => fast_math::unary_failure(operator),
             Operation::FastBinary(operator, ..) => fast_math::binary_failure(operator),
+            Operation::Division(..) => {
+                return Some(format!(
+                    "an undefined value {effect}; {thread} got it at {line} by dividing an integer by zero"
+                ));
+            }
             Operation::Lane(_) => return Some(shuffled("a lane above 31")),
             Operation::Shuffle(..) => {
                 return Some(shuffled(

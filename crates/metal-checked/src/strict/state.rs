@@ -21,6 +21,7 @@ pub struct Strict<'a> {
     pub races: Detector<'a>,
     // A mark would hide that a value is also uninitialised, so a rule that is off makes none.
     pub marks_fast_math: bool,
+    pub marks_divisions: bool,
     pub marks_invalid_lanes: bool,
     pub marks_missing_lanes: bool,
 }
@@ -41,6 +42,7 @@ impl<'a> Strict<'a> {
             code,
             races,
             marks_fast_math: !policy.skips(Rule::FastMath),
+            marks_divisions: !policy.skips(Rule::DivisionByZero),
             marks_invalid_lanes: !policy.skips(Rule::InvalidLane),
             marks_missing_lanes: !policy.skips(Rule::InactiveLane),
         })

@@ -136,6 +136,11 @@ impl Machine<'_> {
                     fast_math::binary_fails(operator, float(a), float(b))
                 });
             }
+            Operation::Division(_, a, b)
+                if strict.marks_divisions && matches!(input(b).uniform, None | Some(0)) =>
+            {
+                mark(input(a), input(b), &|_, divisor| divisor == 0);
+            }
             Operation::Lane(a) if strict.marks_invalid_lanes => {
                 mark(input(a), input(a), &|lane, _| lane >= SIMD_WIDTH as u64);
             }

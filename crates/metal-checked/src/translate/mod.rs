@@ -290,6 +290,9 @@ impl Translator<'_> {
                 version = version.max(value.version);
             }
         }
+        if self.is_strict {
+            operation = operation.with_divisor_check(scalar);
+        }
         let is_arithmetic = !matches!(
             operation,
             Operation::Load(_) | Operation::Shuffle(..) | Operation::Reduce(..)

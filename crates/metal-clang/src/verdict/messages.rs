@@ -20,8 +20,14 @@ const ERRORS: [(&str, Rule); 7] = [
     ("a slot is from", Rule::Attribute),
 ];
 
-/// Words of a warning that is an error on a Mac, and what to say.
-const WARNINGS: [(&str, Rule, &str); 4] = [
+/// Words of a warning that is an error on a Mac, or a fault that no run here would show, and what
+/// to say.
+const WARNINGS: [(&str, Rule, &str); 5] = [
+    (
+        "[-Wreturn-stack-address]",
+        Rule::DanglingReturn,
+        "this returns a pointer or reference to a variable or temporary that ends with the function",
+    ),
     (
         "variable length array",
         Rule::UnsupportedFeature,

@@ -62,9 +62,10 @@ impl Lowering<'_> {
 
     fn operation(&mut self, operation: Operation, result: Scalar) -> Value {
         match operation {
-            Operation::FastUnary(..) | Operation::FastBinary(..) | Operation::Lane(_) => {
-                self.operation(operation.plain(), result)
-            }
+            Operation::FastUnary(..)
+            | Operation::FastBinary(..)
+            | Operation::Division(..)
+            | Operation::Lane(_) => self.operation(operation.plain(), result),
             Operation::Copy(operand) | Operation::Freeze(operand) => self.operand(operand),
             Operation::Builtin(builtin) => self.builtin(builtin),
             Operation::Load(address) => self.load(&address, result),
