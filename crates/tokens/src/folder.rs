@@ -17,6 +17,8 @@ const INDEX_ENDINGS: [(&str, &str); 2] = [(".idx", ".bin"), (".ds.index", ".ds")
 /// What `bedplate tokenize` writes before its first shard.
 pub const TOKENIZE_RECORD: &str = "tokenize.json";
 const HELD_OUT_WORDS: [&str; 5] = ["val", "valid", "validation", "eval", "test"];
+const INPUT_WORDS: [&str; 4] = ["input", "inputs", "tokens", "ids"];
+const LABEL_WORDS: [&str; 4] = ["label", "labels", "target", "targets"];
 
 /// The shards that the folder's `index.json` lists, or else the data files directly in it, sorted
 /// by their bytes. A part of a set is refused.
@@ -30,7 +32,9 @@ pub(super) fn shards(folder: &Path, manifests: &Manifests) -> Result<Vec<PathBuf
     if files.is_empty() {
         listed?;
     }
-    let checked = check_complete(folder, &files).and_then(|()| check_one_split(&files));
+    let checked = check_complete(folder, &files)
+        .and_then(|()| check_one_split(&files))
+        .and_then(|()| check_no_labels(&files));
     checked.map_err(|error| error.about_file(folder))?;
     Ok(files)
 }
@@ -119,10 +123,6 @@ fn numbered_set(name: &str) -> Option<(String, u64)> {
 
 /// nanoGPT and llm.c keep training and validation tokens in one folder.
 fn check_one_split(files: &[PathBuf]) -> Result<()> {
-    let has_word = |name: &str, words: &[&str]| {
-        name.split(|each: char| !each.is_ascii_alphabetic())
-            .any(|word| words.contains(&word))
-    };
     let names = || files.iter().map(|file| name_of(file));
     let is_training = |name: &String| has_word(name, &["train"]);
     let held_out = names().find(|name| has_word(name, &HELD_OUT_WORDS) && !is_training(name));
@@ -133,6 +133,27 @@ fn check_one_split(files: &[PathBuf]) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Hugging Face's arrays are often saved side by side. Labels would pass for more tokens.
+fn check_no_labels(files: &[PathBuf]) -> Result<()> {
+    let names = files.iter().map(|file| name_of(file));
+    let mut names = names.filter(|name| !has_word(name, &["mask", "masks"]));
+    let labels = names.clone().find(|name| has_word(name, &LABEL_WORDS));
+    let inputs = names.find(|name| has_word(name, &INPUT_WORDS) && !has_word(name, &LABEL_WORDS));
+    if let (Some(inputs), Some(labels)) = (inputs, labels) {
+        bail!(
+            InvalidArgument,
+            "it holds both {inputs} and {labels}, and the labels would be read as more tokens; \
+             pass a pattern that names only the inputs, and save labels != -100 as a loss mask"
+        );
+    }
+    Ok(())
+}
+
+fn has_word(name: &str, words: &[&str]) -> bool {
+    name.split(|each: char| !each.is_ascii_alphabetic())
+        .any(|word| words.contains(&word))
 }
 
 fn name_of(file: &Path) -> String {

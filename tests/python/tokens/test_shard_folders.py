@@ -81,6 +81,15 @@ def test_training_and_validation_files_are_not_mixed():
         TokenLoader("data[1]", 2, 0)
 
 
+def test_labels_are_not_read_as_more_tokens():
+    np.save("data[1]/input_ids.npy", [5, 6, 7])
+    np.save("data[1]/labels_mask.npy", [False, True, True])
+    assert TokenStream("data[1]", 1, 2, loss_masks=True).shards[0].endswith("input_ids.npy")
+    np.save("data[1]/labels.npy", [5, 6, 7])
+    with pytest.raises(ValueError, match=r"both input_ids\.npy and labels\.npy"):
+        shards()
+
+
 def test_a_loader_numbers_its_starts_through_a_folders_shards():
     write("a", range(10))
     write("b", range(100, 103))
