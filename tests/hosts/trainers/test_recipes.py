@@ -1,8 +1,10 @@
 """Each recipe of docs/trainers.md, killed and resumed, with every window counted."""
 
+import io
 import itertools
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -55,9 +57,18 @@ def kill_now():
 
 
 def kill_during_the_next_save():
-    """It ends the save after the first file that PyTorch writes, when others are still to come."""
-    save = torch.save
-    torch.save = lambda *arguments, **options: (save(*arguments, **options), kill_now())
+    """It cuts short the first file that PyTorch writes, or that Lightning moves into place."""
+
+    def cutting(write):
+        def cut(source, target, **options):
+            write(source, target, **options)
+            if not isinstance(target, io.BytesIO):
+                os.truncate(target, 100)
+                kill_now()
+
+        return cut
+
+    torch.save, shutil.move = cutting(torch.save), cutting(shutil.move)
 
 
 class Model(torch.nn.Module):
@@ -91,9 +102,11 @@ def make_model(host, record):
     return model
 
 
-def run_recipe(host, processes, workers, last_step, kill=None):
+def run_recipe(host, processes, workers, last_step, kill=kill_now, save_every=5):
     """The global batches of a run's training steps, and the rows of each validation after one."""
-    logs = [Path(f"{last_step}-{rank}.log") for rank in range(processes)]
+    logs = [Path(f"{rank}.log") for rank in range(processes)]
+    for log in logs:
+        log.write_text("")
 
     def work(rank):
         torch.set_num_threads(1)
@@ -104,7 +117,8 @@ def run_recipe(host, processes, workers, last_step, kill=None):
             torch.distributed.init_process_group("gloo")
             model = torch.nn.parallel.DistributedDataParallel(model)
         given = {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1)}
-        exec(RECIPES[host], {**given, "processes": processes, "workers": workers, "save_every": 5})
+        numbers = {"processes": processes, "workers": workers, "save_every": save_every}
+        exec(RECIPES[host], given | numbers)
         assert recorder.model.steps.item() == 3 * len(TRAIN_WINDOWS) // BATCH // processes
 
     assert run_ranks(processes, work) == [-signal.SIGKILL if last_step else 0] * processes
@@ -119,6 +133,19 @@ def run_recipe(host, processes, workers, last_step, kill=None):
     return steps, validations
 
 
+@pytest.fixture(autouse=True)
+def shards(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_counting_shards(tmp_path / "train", [1537, 1537])
+    write_counting_shards(tmp_path / "valid", [2049], first=VALID)
+
+
+def assert_three_epochs(steps):
+    epochs = list(itertools.batched(itertools.chain(*steps), len(TRAIN_WINDOWS)))
+    assert [sorted(epoch) for epoch in epochs] == [TRAIN_WINDOWS] * 3
+    assert len(set(epochs)) == 3
+
+
 @pytest.mark.parametrize("host", HOSTS)
 @pytest.mark.parametrize(
     ("processes", "workers", "kill"),
@@ -130,12 +157,7 @@ def run_recipe(host, processes, workers, last_step, kill=None):
         pytest.param(2, 0, kill_now, marks=pytest.mark.full),
     ],
 )
-def test_a_killed_run_resumes_and_sees_every_window_once_an_epoch(
-    host, processes, workers, kill, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    write_counting_shards(tmp_path / "train", [1537, 1537])
-    write_counting_shards(tmp_path / "valid", [2049], first=VALID)
+def test_a_killed_run_resumes_and_sees_every_window_once_an_epoch(host, processes, workers, kill):
     steps_per_epoch = len(TRAIN_WINDOWS) // BATCH // processes
     killed, early_validations = run_recipe(host, processes, workers, steps_per_epoch + 6, kill)
     resumed, late_validations = run_recipe(host, processes, workers, None)
@@ -143,8 +165,20 @@ def test_a_killed_run_resumes_and_sees_every_window_once_an_epoch(
     saved = 3 * steps_per_epoch - len(resumed)
     assert steps_per_epoch < saved < len(killed), "it must resume from within the second epoch"
     assert resumed[: len(killed) - saved] == killed[saved:]
-    rows = list(itertools.chain(*killed[:saved], *resumed))
-    epochs = list(itertools.batched(rows, len(TRAIN_WINDOWS)))
-    assert [sorted(epoch) for epoch in epochs] == [TRAIN_WINDOWS] * 3
-    assert len(set(epochs)) == 3
+    assert_three_epochs(killed[:saved] + resumed)
     assert early_validations[:1] + late_validations == [VALID_WINDOWS] * 3
+
+
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize(("save_every", "run_lengths"), [(6, [12, 12]), (6, [12, 6]), (14, [14])])
+def test_runs_that_end_just_after_a_save_add_up_to_three_epochs(host, save_every, run_lengths):
+    """An epoch has 12 steps. So some end on its last batch, and some save less often than that."""
+    runs = [run_recipe(host, 1, 0, steps, save_every=save_every) for steps in [*run_lengths, None]]
+    assert_three_epochs(step for steps, _ in runs for step in steps)
+
+
+def test_trainer_passes_over_a_folder_that_another_rank_had_not_finished():
+    run_recipe("transformers", 2, 0, 10)
+    os.truncate("checkpoints/checkpoint-10/rng_state_1.pth", 0)
+    resumed, _ = run_recipe("transformers", 2, 0, None)
+    assert len(resumed) == 18 - 5
