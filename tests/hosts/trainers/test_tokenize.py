@@ -381,6 +381,8 @@ def test_the_recipes_and_the_formats_own_readers(gpt2):
 
     write_corpus()
     pairs = [("Two and two?", " Four."), ("Say it: ", "yes"), ("", "No prompt")]
+    # Alone, two line ends are one token. Before a word they are two.
+    pairs += [("Déjà vu 🙂?\n\n", "Oui 🙂"), ("No answer\n\n", "")]
     lines = (json.dumps({"question": prompt, "answer": answer}) for prompt, answer in pairs)
     Path("answers.jsonl").write_text("\n".join(lines))
     command = f'bedplate() {{ "{sys.executable}" -m bedplate "$@"; }}\n'
@@ -414,4 +416,4 @@ def test_the_recipes_and_the_formats_own_readers(gpt2):
     assert sample["positions"].tolist() == [at for ids in tuning for at in range(len(ids))]
     mask = np.fromfile("tuning/shard-00000-of-00001.ds.loss", bool)
     trained_on = gpt2.decode(np.array(tokens)[mask].tolist(), skip_special_tokens=False)
-    assert trained_on.split("<|endoftext|>") == [" Four.", " yes", "No prompt", ""]
+    assert trained_on.split("<|endoftext|>") == [" Four.", " yes", "No prompt", "Oui 🙂", "", ""]

@@ -109,30 +109,31 @@ def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
 
 
 def _encode_batch(pieces: list[_Piece], tokenizer: Tokenizer) -> Batch:
-    prompts = [piece.prompt for piece in pieces if piece.prompt is not None]
-    encoded = tokenizer.encode([piece.text for piece in pieces] + prompts)
+    has_prompts = pieces[0].prompt is not None
+    encodings = tokenizer.encodings([piece.text for piece in pieces], offsets=has_prompts)
     tokens = array.array("I")
     ends, masked = [], []
-    for number, piece in enumerate(pieces):
-        ids, first = encoded[number], len(tokens)
+    for piece, encoding in zip(pieces, encodings, strict=True):
+        ids, first = encoding.ids, len(tokens)
         if piece.is_first:
             tokens.fromlist(tokenizer.start)
-        if prompts:
-            # A token that spans the prompt's end is the completion's.
-            shared = _common_length(ids, encoded[len(pieces) + number])
-            masked.append(slice(first, len(tokens) + shared))
+        if piece.prompt is not None:
+            masked.append(
+                slice(first, len(tokens) + _tokens_within(piece.prompt, encoding.offsets))
+            )
         tokens.fromlist(ids[piece.repeated :] if piece.repeated else ids)
         if piece.is_last:
             tokens.fromlist(tokenizer.end)
             ends.append(len(tokens))
     loss_mask = None
-    if prompts:
+    if has_prompts:
         loss_mask = np.ones(len(tokens), np.bool_)
         for part in masked:
             loss_mask[part] = False
     return Batch(np.asarray(tokens, np.uint32), loss_mask, ends)
 
 
-def _common_length(first: list[int], second: list[int]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
+def _tokens_within(prompt: str, offsets: list[tuple[int, int]]) -> int:
+    """How many tokens lie wholly in the prompt. Encoded alone, its end could give other tokens."""
+    beyond = (at for at, (_, end) in enumerate(offsets) if end > len(prompt))
+    return next(beyond, len(offsets)) if prompt else 0

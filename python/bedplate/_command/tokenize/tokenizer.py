@@ -27,11 +27,15 @@ class Tokenizer(NamedTuple):
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         """The texts' own tokens, from all cores."""
+        return [encoding.ids for encoding in self.encodings(texts, offsets=False)]
+
+    def encodings(self, texts: list[str], *, offsets: bool) -> list[Any]:
+        """The same as ``tokenizers.Encoding``. Each token's ``offsets`` in its text cost time."""
+        encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
         try:
-            encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
+            return list(encode(texts, add_special_tokens=False))
         except Exception as error:  # The package raises nothing more specific.
             raise ValueError(f"the tokenizer failed: {error}") from None
-        return [encoding.ids for encoding in encodings]
 
 
 def tune_allocator() -> None:
