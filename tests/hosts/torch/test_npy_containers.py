@@ -34,13 +34,15 @@ def test_torch_save(tmp_path):
     open_torch, path = recipe(PAGE, "open_torch"), tmp_path / "a.pt"
     rows = torch.from_numpy(ROWS)
     tensors = {"first": -rows, "x": rows, "view": rows[10:20], "half": rows.bfloat16()}
-    torch.save({"step": 3, **tensors, "transposed": rows.T}, path)
+    torch.save({"step": 3, **tensors, "transposed": rows.T, "conjugate": (rows * 1j).conj()}, path)
     for name, tensor in tensors.items():
         table = open_torch(path, name)
         found = table.index_select(range(len(tensor)), out=torch.empty_like(tensor))
         assert torch.equal(found, tensor)
     with pytest.raises(ValueError, match="not contiguous"):
         open_torch(path, "transposed")
+    with pytest.raises(ValueError, match="signs"):
+        open_torch(path, "conjugate")
     with pytest.raises(ValueError, match=r"a PyTorch file .*npy-formats\.md"):
         NpyArray(path)
     torch.save({"nested": {"first": -rows}, "x": rows}, path)
