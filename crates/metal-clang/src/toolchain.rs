@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs};
 
 use bedplate_base::cache::{self, Cancellation, Limits, Outcome};
@@ -18,6 +19,12 @@ const MAX_VERSION_SEARCHED: u32 = 40;
 
 const INSTALL: &str = "install clang and LLVM's opt with `apt install clang-19 llvm-19`, or without root \
     with `micromamba create -p ~/clang -c conda-forge clang llvm-tools` and BEDPLATE_CLANG=~/clang/bin/clang";
+
+/// Far beyond any real kernel. They stop a template or a macro that expands without end.
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(600),
+    memory_mib: 4096,
+};
 
 /// clang stays one process, so the limits apply to all of it even where /proc lists no children.
 const COMMON_FLAGS: &str = "--no-default-config -x c++ -std=c++17 -nostdinc -w -fno-color-diagnostics \
@@ -100,7 +107,7 @@ impl Toolchain {
                 return Ok(Self {
                     clang,
                     opt,
-                    limits: Limits::KERNEL,
+                    limits: LIMITS,
                 });
             }
             first_clang.get_or_insert(clang);

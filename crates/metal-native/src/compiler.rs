@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use bedplate_base::cache::{self, BuildFolder, Cancellation, Limits, find_program};
 use bedplate_base::error::{Error, ErrorKind, Result, error};
@@ -17,6 +18,13 @@ const REMEDY: &str =
     "install g++ 12 or clang 15 (or later), name one in BEDPLATE_CXX, or use the checked device";
 /// How much of the compiler's output an error quotes.
 const MAX_QUOTED_CHARACTERS: usize = 2000;
+
+/// Well above the longest kernel that the generator accepts, which can take g++ about 6 minutes and
+/// 3.5 GiB.
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(3600),
+    memory_mib: 16 << 10,
+};
 
 /// Every float operation is rounded on its own, as the IR says.
 const FLAGS: &[&str] = &[
@@ -121,6 +129,8 @@ impl Cpu {
 pub struct Compiler {
     program: PathBuf,
     pub cpu: Cpu,
+    /// For each build.
+    pub limits: Limits,
     /// None until `PROBE` has told which compiler this is.
     family_flags: &'static [&'static str],
     /// The file that `program` leads to, with its size and age: an upgrade changes them.
@@ -160,6 +170,7 @@ impl Compiler {
         Some(Self {
             program,
             cpu: Cpu::detect(),
+            limits: LIMITS,
             family_flags: &[],
             file: (target, metadata.len(), metadata.mtime()),
         })
@@ -211,7 +222,7 @@ impl Compiler {
         if !FINDS_C_FUNCTIONS {
             command.args(["-lm", "-lc"]);
         }
-        let outcome = cache::run(&mut command, Cancellation::NEVER, Some(Limits::KERNEL));
+        let outcome = cache::run(&mut command, Cancellation::NEVER, Some(self.limits));
         let outcome = outcome.map_err(|error| match error.kind() {
             ErrorKind::Timeout | ErrorKind::LimitExceeded => error.advise("use the checked device"),
             _ => error,

@@ -207,20 +207,6 @@ with pytest.raises(KeyboardInterrupt):
     assert not Path((folder / "temporary").read_text().strip()).exists()
 
 
-@pytest.mark.full
-def test_a_program_that_the_compiler_started_is_held_to_the_memory_limit(folder):
-    (folder / "grow.py").write_text("import time\nheld = b'1' * (4200 << 20)\ntime.sleep(100)")
-    code = """
-import pytest
-kernel = doubling()
-open("once", "w").write(f"'{sys.executable}' grow.py & echo $! > started; wait")
-with pytest.raises(ValueError, match="took too much memory; the limit is 4096 MiB.*checked device"):
-    check(kernel)
-"""
-    run(folder, code)
-    assert_ends(int((folder / "started").read_text()))
-
-
 def assert_ends(process_id):
     # A process that has ended has no program, even before it is reaped.
     program = Path(f"/proc/{process_id}/exe")

@@ -88,12 +88,6 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Far beyond any real kernel. They stop a compiler that hangs, or a template that never ends.
-    pub const KERNEL: Self = Self {
-        time: Duration::from_secs(600),
-        memory_mib: 4096,
-    };
-
     fn excess(self, child: &Child, time: Duration, program: impl Display) -> Option<Error> {
         let (limit, memory_mib) = (self.time, self.memory_mib);
         if time > limit {

@@ -115,6 +115,20 @@ fn another_compiler_or_cpu_has_entries_of_its_own() {
 }
 
 #[test]
+fn a_compiler_is_ended_when_a_program_that_it_started_takes_too_much_memory() {
+    let doubling = "x=1; while [ ${#x} -lt 30000000 ]; do x=$x$x; done; while :; do :; done";
+    let wrapper = Wrapper::new(&format!("({doubling})"));
+    let mut compiler = wrapper.compiler();
+    (compiler.limits.memory_mib, compiler.limits.time) = (16, Duration::from_secs(60));
+    let folder = TempDir::new().unwrap();
+    let failure = NativeDevice::with(&cache_in(&folder), vec![compiler])
+        .err()
+        .unwrap();
+    assert_eq!(failure.kind(), ErrorKind::LimitExceeded);
+    assert!(failure.message().contains("16 MiB; use the checked device"));
+}
+
+#[test]
 fn a_damaged_entry_is_built_again() {
     let native = Native::new();
     let probe = entries(&native).remove(0);
