@@ -1,7 +1,7 @@
 //! What can go wrong in a kernel, and the report that says so.
 
 use bedplate_base::error::Error;
-use bedplate_metal_language::ir::{MatrixAction, MemoryId, Operation, Space};
+use bedplate_metal_language::ir::{MatrixAction, MemoryId, Operation, Space, UNDEFINED_CONSTANT};
 use bedplate_metal_language::{Finding, Listing, Rule, Witness};
 
 use crate::access::{Access, Bounds};
@@ -265,6 +265,11 @@ impl Reporter<'_> {
                     .name
                     .as_deref()
                     .unwrap_or_default();
+                if name == UNDEFINED_CONSTANT {
+                    return format!(
+                        "it comes from a constant at {line} that has no defined value, as `1 / 0` and `1 << 40` have none"
+                    );
+                }
                 return format!("it comes from `{name}` ({line}), which {thread} never set");
             }
             Step::Assign {

@@ -13,6 +13,7 @@ use bedplate_metal_language::{Finding, Listing};
 use crate::batch::Batch;
 use crate::constants::{self, Constant};
 use crate::diagnostics;
+use crate::edits;
 use crate::entry::Unit;
 use crate::files::Line;
 use crate::import::{Context, import, malformed};
@@ -98,10 +99,9 @@ impl Source {
             .unit
             .cpp(&[number], &constants::table(tokens, outline, constants)?)?;
         let cpp = matrices.to_owned() + &cpp;
-        let key = Key::new(
-            &[self.toolchain.identity().as_bytes(), cpp.as_bytes()],
-            "ll",
-        );
+        let identity = self.toolchain.identity();
+        let parts = [&*identity, edits::SOURCES, &cpp];
+        let key = Key::new(&parts.map(str::as_bytes), "ll");
         let build = |folder: &BuildFolder<'_>| {
             let input = folder.write_source(&cpp)?;
             self.explain(self.toolchain.compile(&input, &folder.output())?, &[])

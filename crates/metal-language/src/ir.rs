@@ -41,6 +41,8 @@ pub const MAX_GROUP_THREADS: u32 = 1024;
 pub const MATRIX_SIDE: u32 = 8;
 /// How deep `If`, `Loop` and `Block` may nest, which is what lets devices recurse over a kernel.
 pub const MAX_DEPTH: usize = 200;
+/// The name of a register that is never set because it stands for a constant such as `1 / 0`.
+pub const UNDEFINED_CONSTANT: &str = "undefined constant";
 
 /// One entry point, with all that it calls.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -13,6 +13,7 @@ from bedplate import metal
 
 HEADER = """#include <metal_stdlib>
 using namespace metal;
+constant constexpr int NONE = 0;
 struct Padded { int whole; char small; };
 struct Aligned { char small; float4 wide; };
 struct Bytes { int whole; char first; char rest[3]; };
@@ -22,7 +23,17 @@ int sign_of(int n) { if (n) return 1; }
 """
 
 UNSET = "an uninitialised value is stored"
+UNDEFINED = "uninitialised.*constant at .* no defined value"
 FAULTS = {
+    "if (64 / NONE > 2) out[t] = 1; else out[t] = 2;": UNDEFINED,
+    "if (t >= 64 % NONE) return; out[t] = 1;": UNDEFINED,
+    "for (int i = 0; i < 64 / NONE; ++i) out[t] = i;": UNDEFINED,
+    "if ((1 << (40 + NONE)) > 2) out[t] = 1;": UNDEFINED,
+    "out[64 / NONE] = 1;": UNDEFINED,
+    "out[t] = in[1] ? 64 / NONE : 2;": UNDEFINED,
+    "out[t] = in[1] && 64 / NONE;": UNDEFINED,
+    "out[t] = max(float(64 / NONE), 1.0f);": UNDEFINED,
+    "switch (64 / NONE) { case 1: out[t] = 1; }": UNDEFINED,
     "int unused = in[8];": "out-of-bounds read",
     "int4 v = ((device const int4*)in)[2]; out[0] = 0 * v.x;": "out-of-bounds read",
     "shared[t] = 1; int unused = shared[t ^ 1];": "race",
@@ -42,6 +53,8 @@ FAULTS = {
 
 # Each with what it leaves in `out`, where only the low byte of a `char` counts.
 CORRECT = {
+    "out[0] = 5; if (in[0]) out[64 / NONE] = 1; out[1] = in[0] ? 64 / NONE : 2;": [5, 2],
+    "int k[2] = {64 / NONE, 3}; int2 l = {64 / NONE, 4}; out[0] = k[1], out[1] = l.y;": [3, 4],
     "Padded p; p.whole = 1, p.small = 2; *(device Padded*)out = p;": [1, 2],
     "Padded q[2]; q[in[1]].whole = 1, q[in[1]].small = 2; *(device Padded*)out = q[1];": [1, 2],
     "padded->whole = 3, padded->small = 4; Padded r = padded[0]; *(device Padded*)out = r;": [3],

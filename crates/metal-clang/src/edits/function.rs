@@ -84,11 +84,7 @@ impl<'a> Editor<'a> {
 
     /// Writes an instruction that has the position of the line at hand.
     pub fn write(&mut self, instruction: impl Display) {
-        let position = self.line.find(", !dbg ").map_or("", |start| {
-            let length = self.line[start + 1..].find(',');
-            &self.line[start..length.map_or(self.line.len(), |length| start + 1 + length)]
-        });
-        let _ = writeln!(self.out, "  {instruction}{position}");
+        let _ = writeln!(self.out, "  {instruction}{}", position_of(self.line));
     }
 
     /// Writes one that has a result, and gives its name, which starts with `prefix`.
@@ -160,6 +156,14 @@ impl<'a> Origin<'a> {
         self.ty.get_or_insert(ty);
         Some(())
     }
+}
+
+/// The part of an instruction's line that says where it is in the source, with its comma.
+pub fn position_of(line: &str) -> &str {
+    line.find(", !dbg ").map_or("", |start| {
+        let length = line[start + 1..].find(',');
+        &line[start..length.map_or(line.len(), |length| start + 1 + length)]
+    })
 }
 
 /// LLVM's name for an integer or float type.

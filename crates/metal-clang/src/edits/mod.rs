@@ -7,19 +7,32 @@
 //! |---|---|
 //! | `function` | the function at hand, and where its pointers come from |
 //! | `arithmetic` | shifts and divisions that C++ leaves undefined |
+//! | `poison` | the same of constants, which clang has already folded |
 //! | `variables` | unset variables, and indices into a thread's arrays |
 //! | `copies` | reads whose value is not used, and the padding of structs |
 
 mod arithmetic;
 mod copies;
 mod function;
+mod poison;
 mod variables;
 
 use function::Editor;
 pub use variables::UNSET;
 
+/// What is cached depends on these.
+pub const SOURCES: &str = concat!(
+    include_str!("mod.rs"),
+    include_str!("arithmetic.rs"),
+    include_str!("copies.rs"),
+    include_str!("function.rs"),
+    include_str!("poison.rs"),
+    include_str!("variables.rs"),
+);
+
 /// `llvm` is clang's own output, in which arithmetic has no flags and each access has a line.
 pub fn edit(llvm: &str) -> String {
+    let llvm = &poison::replace(llvm);
     let mut editor = Editor::new(llvm);
     for line in llvm.lines() {
         let is_replaced = editor.read(line).and_then(|instruction| {

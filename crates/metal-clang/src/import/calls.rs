@@ -2,7 +2,8 @@
 
 use bedplate_base::error::Result;
 use bedplate_metal_language::ir::{
-    Action, Address, Binary, Builtin, Operand, Operation, Scalar, Shuffle, Space, Unary,
+    Action, Address, Binary, Builtin, Operand, Operation, Scalar, Shuffle, Space,
+    UNDEFINED_CONSTANT, Unary,
 };
 
 use super::context::malformed;
@@ -111,6 +112,7 @@ impl<'a> Importer<'a> {
             (["@metal", "fence"], [flags, scope]) => self.fence(flags, scope).map(|()| None)?,
             (["@metal", "keep", _], _) => None,
             (["@metal", "unset", name, _], _) => Some(self.unset_value(name, call)?),
+            (["@metal", "poison", _], _) => Some(self.unset_value(UNDEFINED_CONSTANT, call)?),
             (["@metal", "element", kind, name, numbers @ ..], indices) => self
                 .element_access((kind, name), numbers, indices)
                 .map(|()| None)?,
