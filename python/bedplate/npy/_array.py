@@ -344,7 +344,7 @@ class NpyArray(_calls.Closable):
         arguments = {"path": self.files, **self._options}
         if arguments["mode"] == "w+":
             arguments["mode"] = "r+"
-        if arguments["mode"] == "r+" or arguments["concurrent_writes"]:
+        if len(self.files) == 1 and (arguments["mode"] == "r+" or arguments["concurrent_writes"]):
             arguments["shape"] = self.shape  # The file may have grown since.
         if arguments["mode"] == "r+" and self._conversion:
             arguments.update(mode="r", concurrent_writes=True)

@@ -137,20 +137,30 @@ def _contiguous(array: Any, rows: NDArray[Any]) -> NDArray[Any]:
 
 def _converted(array: Any, value: Any) -> NDArray[Any]:
     """``value`` in the array's type, or else as numbers, whose cast cannot fail part way."""
-    is_opaque = array._type_name in UNKNOWN_TO_NUMPY and array.dtype.type is np.void
     if is_torch_tensor(value):
         value = _from_tensor(array, value.detach().cpu())
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = as_numpy(value, "the value")
-    if is_opaque and np.asarray(value).dtype != array.dtype:
-        # NumPy would cut each number's bytes to the size, and call that a cast.
-        raise TypeError(
-            f"{array.path} holds {array._type_name}, which NumPy cannot convert to; "
-            "install ml_dtypes, or pass a PyTorch tensor"
-        )
+    if array.dtype.type is np.void and array.dtype.names is None:
+        _check_opaque(array, np.asarray(value).dtype)
     if isinstance(value, np.ndarray) and {value.dtype.kind, array.dtype.kind} <= set(_NUMBERS):
         return np.asarray(value)
     return np.asarray(value, array.dtype)
+
+
+def _check_opaque(array: Any, given: "np.dtype[Any]") -> None:
+    """NumPy would cut each number's bytes to the size, and call that a cast."""
+    if array._type_name in UNKNOWN_TO_NUMPY:
+        if given != array.dtype:
+            raise TypeError(
+                f"{array.path} holds {array._type_name}, which NumPy cannot convert to; "
+                "install ml_dtypes, or pass a PyTorch tensor"
+            )
+    elif given.type not in (np.void, np.bytes_):
+        raise TypeError(
+            f"{array.path} holds opaque bytes ({array.dtype}), which {given} cannot be converted "
+            'to; open it with the type that they stand for, such as dtype="bfloat16"'
+        )
 
 
 def _from_tensor(array: Any, tensor: Any) -> NDArray[Any]:

@@ -171,6 +171,29 @@ def test_numbers_are_converted_to_bfloat16_or_refused(tmp_path):
     assert writer[0].tolist() == [3, 4]
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_numbers_are_not_cut_to_fit_a_type_that_the_header_cannot_name(tmp_path, dtype):
+    writer = NpyArray.create(tmp_path / "a.npy", (0, 2), dtype)
+    writer.append([1.5, -2])
+    reopened = NpyArray(writer.path, mode="r+")
+    for row in ([1.5, 2], np.float32([1.5, 2]), np.float16([1.5, 2]), writer[0]):
+        with pytest.raises(TypeError, match='such as dtype="bfloat16"'):
+            reopened.append(row)
+        with pytest.raises(TypeError, match="opaque bytes"):
+            reopened[0] = row
+    reopened.append(reopened[0])
+    assert NpyArray(writer.path, dtype=dtype)[:].tolist() == [[1.5, -2]] * 2
+
+
+def test_a_pickled_table_whose_shard_has_grown_says_so(tmp_path):
+    paths = [NpyArray.create(tmp_path / f"{n}.npy", (2, 1), "int8").path for n in range(2)]
+    pickled = pickle.dumps(NpyArray(paths, concurrent_writes=True))
+    assert pickle.loads(pickled).shape == (4, 1)
+    NpyArray(paths[0], mode="r+").append([9])
+    with pytest.raises(ValueError, match=r"held \(\(4, 1\).* now holds \(\(5, 1\).*open it again"):
+        pickle.loads(pickled)
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_header_grows_in_place_whatever_its_padding(tmp_path, version):
     path = tmp_path / "a.npy"
