@@ -1,7 +1,8 @@
 """Which trainer is calling.
 
 Trainers give ``len``, ``iter`` and ``load_state_dict`` meanings of their own, and pass nothing that
-says who they are. So the call stack is read, which a loader does at most once a pass.
+says who they are. So the call stack is read, which a loader does at most once a pass, and
+``TokenSamples`` once a batch.
 """
 
 import sys
@@ -14,6 +15,7 @@ LIGHTNING_EVALUATION = tuple(f"{loops}evaluation_loop" for loops in LIGHTNING)
 LIGHTNING_TRAINING = tuple(f"{loops}fit_loop" for loops in LIGHTNING)
 ACCELERATOR = ("accelerate.accelerator",)
 STATEFUL_LOADER = ("torchdata.stateful_dataloader.",)
+_LAYERS_WITH_STATE = {"conv", "linear_attention", "mamba"}
 
 
 def called_by(modules: tuple[str, ...]) -> bool:
@@ -64,6 +66,20 @@ def collator_classes() -> set[str] | None:
             inner = getattr(collator, "data_collator", collator)
             return {kind.__name__ for kind in type(inner).__mro__}
     return None
+
+
+def trainer_that_joins_documents() -> str | None:
+    """The class of a calling Hugging Face Trainer's model, if it joins packed documents."""
+    trainers = (frame.f_locals.get("self") for frame in _frames_in(("transformers.trainer",)))
+    trainer = next((each for each in trainers if hasattr(each, "model")), None)
+    if trainer is None:
+        return None
+    # The fields that it passes on. It drops the others, and does not say so.
+    fields = getattr(trainer, "_signature_columns", None) or ["position_ids"]
+    config = getattr(trainer.model, "config", None)
+    layers = getattr(getattr(config, "text_config", config), "layer_types", None) or ()
+    joins = "position_ids" not in fields or _LAYERS_WITH_STATE.intersection(layers)
+    return type(trainer.model).__name__ if joins else None
 
 
 def _frames_in(modules: tuple[str, ...]) -> Iterator[FrameType]:

@@ -63,7 +63,6 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
         self._has_own_labels = has_masks or bool(packings & {"documents", "best_fit"})
         # With one document in a row, only padding follows it.
         self._shares_rows = self._stream._has_documents and packings != {"documents"}
-        self._checks_collator = self._has_own_labels or self._shares_rows
 
     def __len__(self) -> int:
         return self._length
@@ -78,8 +77,8 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
         return self._read(indices)
 
     def _read(self, indices: Sequence[int]) -> list[dict[str, Any]]:
-        if self._checks_collator:
-            self._check_collator()
+        if self._has_own_labels or self._shares_rows:
+            self._check_callers()
         stream, count = self._stream, len(indices)
         length, outputs = stream._shape[1], stream._outputs
         ids = np.empty((count, length), outputs.id_type)
@@ -112,8 +111,8 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
                 item["position_ids"] = from_numpy(row)
         return items
 
-    def _check_collator(self) -> None:
-        """Looks at the first loader's collator, which might silently undo masks or packing."""
+    def _check_callers(self) -> None:
+        """A collator or a model might silently undo masks or packing."""
         classes = hosts.collator_classes()
         if classes is None:
             return
@@ -128,4 +127,9 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
                 f"{_COLLATOR_REMEDY}",
                 stacklevel=1,
             )
-        self._checks_collator = False
+        if self._shares_rows and (model := hosts.trainer_that_joins_documents()):
+            warnings.warn(
+                f"in {model}, each document of a row sees the earlier ones, whatever their "
+                'position_ids; pass packing="documents"',
+                stacklevel=1,
+            )

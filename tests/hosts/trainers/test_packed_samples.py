@@ -6,6 +6,8 @@ import torch
 from tokenizers import Tokenizer, models
 from tokens_files import write_indexed, write_npy
 from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
     DataCollatorForLanguageModeling,
     LlamaConfig,
     LlamaForCausalLM,
@@ -31,6 +33,7 @@ def corpus(tmp_path):
     return folder
 
 
+@pytest.mark.filterwarnings("error:in .*, each document")
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 def test_a_packed_batch_has_the_loss_of_its_documents_one_by_one(corpus, tmp_path, attention):
     torch.manual_seed(0)
@@ -78,8 +81,46 @@ def test_a_packed_batch_has_the_loss_of_its_documents_one_by_one(corpus, tmp_pat
     for options in ({}, {"packing": "documents", "loss_masks": False}):
         with pytest.raises(ValueError, match="replaces the labels"):
             loss(TokenSamples(corpus, LENGTH, **options), data_collator=relabels)
+    with pytest.raises(ValueError, match="replaces the labels"):
+        loss(samples, data_collator=relabels)  # Other loaders have used it before.
     plain = TokenSamples(corpus, LENGTH, loss_masks=False)
     assert loss(plain, data_collator=relabels) == pytest.approx(loss(plain))
+
+
+LINEAR = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 8}
+LINEAR |= {f"linear_{part}_head_dim": 4 for part in ("key", "value")}
+JOINING_MODELS = {
+    "bloom": {},
+    "mpt": {},
+    "mamba": {},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "qwen3_5_text": LINEAR,
+}
+
+
+@pytest.mark.parametrize("kind", JOINING_MODELS)
+def test_a_model_that_joins_documents_is_warned_of_and_the_remedy_parts_them(
+    kind, corpus, tmp_path
+):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "vocab_size": 99}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.5}
+    config = AutoConfig.for_model(kind, **sizes, **JOINING_MODELS[kind])
+    model = AutoModelForCausalLM.from_config(config).eval()
+    losses = [
+        model(input_ids=ids, labels=ids).loss.item() * (ids.numel() - 1)
+        for ids in (torch.tensor(tokens)[None] for tokens in DOCUMENTS)
+    ]
+    expected = pytest.approx(sum(losses) / (sum(LENGTHS) - len(LENGTHS)), rel=1e-5)
+    arguments = TrainingArguments(tmp_path / "run", use_cpu=True, per_device_eval_batch_size=10)
+
+    def loss(packing):
+        samples = TokenSamples(corpus, LENGTH, packing=packing, loss_masks=False)
+        return Trainer(model, arguments, eval_dataset=samples).evaluate()["eval_loss"]
+
+    with pytest.warns(UserWarning, match=f"in {type(model).__name__}, each document"):
+        assert loss("best_fit") != expected
+    assert loss("documents") == expected
 
 
 def test_samples_are_the_stored_rows_with_their_masks(tmp_path):
