@@ -25,7 +25,7 @@ pub(super) fn is_sidecar(path: &Path) -> bool {
         || (path.is_dir() && data_file(path) != path)
 }
 
-/// The file that holds the tokens for a sidecar or a Megatron prefix; any other path as it is.
+/// The file that holds the tokens for a sidecar or a shard's prefix; any other path as it is.
 pub fn data_file(path: &Path) -> PathBuf {
     // `a.bos.idx` is NeMo Automodel's sidecar of `a.bin`, unless it is Megatron's of `a.bos.bin`.
     if let Some(data) = with_ending(path, ".idx", ".bin").filter(|data| data.exists()) {
@@ -34,6 +34,12 @@ pub fn data_file(path: &Path) -> PathBuf {
     if let Some(data) = SIDECARS
         .iter()
         .find_map(|(sidecar, data)| with_ending(path, sidecar, data))
+    {
+        return data;
+    }
+    // What a shard's writer was given, if it wrote datatrove's format.
+    if let Some(data) = with_ending(path, "", ".ds").filter(|data| !path.exists() && data.is_file())
+        && with_ending(path, "", ".idx").is_none_or(|index| !index.exists())
     {
         return data;
     }

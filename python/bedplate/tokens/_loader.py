@@ -132,9 +132,8 @@ def _has_masks(path: str) -> bool:
     """Whether a file or a folder seems to have loss masks. This serves only for a warning."""
     folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
     stem = re.escape(os.path.splitext(name)[0]) or ".*"
-    mask = re.compile(
-        rf"{stem}\.ds\.loss|({stem}(\..*)?|.*(labels?|loss|attention))[-_.]masks?([-_.].*)?"
-    )
+    kinds = "labels?|loss|target|assistant|completion|response|attention"
+    mask = re.compile(rf"{stem}\.ds\.loss|({stem}(\..*)?|.*({kinds}))[-_.]masks?([-_.].*)?")
     try:
         return any(map(mask.fullmatch, os.listdir(folder or ".")))
     except OSError:

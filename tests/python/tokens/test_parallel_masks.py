@@ -39,6 +39,7 @@ def test_an_array_of_any_type_masks(tmp_path, dtype, io):
         ("train.bin", "train.bin.mask"),
         ("chat-tokens.bin", "chat-loss-mask.bin"),
         ("input_ids.npy", "attention_mask.npy"),
+        ("input_ids.npy", "response_mask.npy"),
     ],
 )
 def test_a_raw_mask_is_found_by_its_name_and_is_never_a_shard(tmp_path, tokens, mask):

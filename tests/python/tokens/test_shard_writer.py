@@ -49,6 +49,10 @@ def test_loss_masks_give_datatroves_files(vocab_size, code):
         "d.ds.loss": bytes([0, 1, 1, 0, 1]),
         "d.ds.metadata": f"gpt2|{struct.calcsize(code)}\n5\n5 T".encode(),
     }
+    assert (
+        TokenStream("d", 1, 2, loss_masks=True).shards
+        == TokenStream("d.ds", 1, 2, loss_masks=True).shards
+    )
 
 
 def test_an_index_longer_than_the_buffers_gives_every_boundary():

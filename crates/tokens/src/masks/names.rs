@@ -16,13 +16,14 @@ use crate::sidecars::{data_file, with_ending};
 
 const MASK_WORDS: [&str; 2] = ["mask", "masks"];
 /// Before a mask word, these leave no doubt.
-const KIND_WORDS: [&str; 7] = [
+const KIND_WORDS: [&str; 8] = [
     "label",
     "labels",
     "loss",
     "target",
     "assistant",
     "completion",
+    "response",
     "attention",
 ];
 const TOKEN_WORDS: [&str; 6] = ["input", "inputs", "token", "tokens", "ids", "text"];
