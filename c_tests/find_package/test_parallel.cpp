@@ -39,6 +39,7 @@ void ranges_are_covered_once_in_pieces_of_their_grain() {
     for (const int count : visits) CHECK(count == 2);
   }
   bedplate::parallel_for(5, -5, [](int) { CHECK(false); });
+  bedplate::parallel_for(-1, [](std::size_t) { CHECK(false); });
   std::atomic<long long> covered{0};
   bedplate::parallel_for(INT_MIN, INT_MAX,
                          [&](int begin, int end) { covered += 0LL + end - begin; });

@@ -110,6 +110,13 @@ void parallel_for(std::size_t count, Body &&body, int threads = 0) {
   loop.exception.rethrow();
 }
 
+/// A negative count covers nothing, as in a for loop.
+template <typename Count, typename Body,
+          std::enable_if_t<std::is_integral_v<Count> && std::is_signed_v<Count>, int> = 0>
+void parallel_for(Count count, Body &&body, int threads = 0) {
+  parallel_for(static_cast<std::size_t>(std::max<Count>(count, 0)), body, threads);
+}
+
 /// The indices [first, last), to be cut into pieces of at least `grain`. It is empty unless
 /// first < last.
 template <typename Index>
