@@ -62,7 +62,7 @@ class Argument {
     c_.value.buffer = buffer.get();
   }
 
-  /// The caller's own memory. It is written only if the kernel writes it.
+  /// The caller's own memory. It is written if the kernel writes it, even if it is const.
   Argument(const void *memory, std::size_t bytes) noexcept {
     c_.kind = BEDPLATE_METAL_ARGUMENT_MEMORY;
     c_.value.memory = const_cast<void *>(memory);

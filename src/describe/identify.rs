@@ -73,6 +73,10 @@ pub(super) fn kind_of(input: &mut Input) -> Result<Kind> {
         _ if starts_with(&[METALLIB_MAGIC]) => Kind::Metal(MetalKind::Metallib),
         _ if is_json && text.contains("\"bedplate.token_stream\"") => Kind::StreamState,
         _ if is_json && text.contains("\"func_info\"") => Kind::Metal(MetalKind::Sidecar),
+        _ if is_json && text.contains("\"weight_map\"") => bail!(
+            Unsupported,
+            "this is a checkpoint's index; inspect the .safetensors files that it names"
+        ),
         _ => {
             if let Some(format) = Foreign::by_signature(head) {
                 return Err(format.refusal());

@@ -85,7 +85,10 @@ impl Description {
         let file = if data == path {
             DataFile::open(path, IoMode::Auto)?
         } else {
-            notes.push(format!("this describes its data file, {}", data.display()));
+            notes.push(format!(
+                "this describes {}, and gives that file's size",
+                data.display()
+            ));
             DataFile::open(&data, IoMode::Auto)
                 .map_err(|error| error.about(format_args!("the data file of {}", path.display())))?
         };

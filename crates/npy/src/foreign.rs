@@ -82,7 +82,7 @@ impl Foreign {
             ([0x80, 2..=5, 0x95 | b'c' | b'}' | b']', ..], _)
             | (_, b"pkl" | b"pickle" | b"joblib") => Some(Self("a Python pickle", UNPICKLE)),
             ([0xff, 0xff, 0xff, 0xff, ..], b"arrow" | b"arrows") => {
-                Some(Self("an Arrow stream", RECIPE))
+                Some(Self("an Arrow stream", CONVERT))
             }
             ([b'O', b'R', b'C', ..], b"orc") => Some(Self("an ORC file", CONVERT)),
             // After a user block, the signature comes later.

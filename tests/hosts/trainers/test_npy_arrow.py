@@ -37,7 +37,7 @@ def test_arrow(tmp_path):
         with pytest.raises(ValueError):
             open_arrow(path, "x")
     write(path, TABLE, pa.ipc.new_stream)
-    with pytest.raises(ValueError, match="an Arrow stream"):
+    with pytest.raises(ValueError, match=r"an Arrow stream; .*copy"):
         NpyArray(path)
 
 
@@ -48,3 +48,7 @@ def test_parquet(tmp_path):
         NpyArray(path)
     recipe(PAGE, "copy_parquet")(path, "x", 6, tmp_path / "a.npy")
     assert np.array_equal(np.load(tmp_path / "a.npy"), ROWS)
+    for ragged in ([[1, 2, 3], [4], [5, 6]], [[1, 2, 3, 4], None]):
+        pq.write_table(pa.table({"x": ragged}), path)
+        with pytest.raises(ValueError, match="does not have 2 numbers"):
+            recipe(PAGE, "copy_parquet")(path, "x", 2, tmp_path / "a.npy")

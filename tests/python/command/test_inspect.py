@@ -147,6 +147,12 @@ def test_npz_lists_every_member_with_the_readers_verdict(tmp_path):
     assert "8 (5 refused)" in inspect(path)[1]
 
 
+def test_a_checkpoints_index_points_to_its_files(tmp_path):
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": {"x": "a.safetensors"}}))
+    assert "inspect the .safetensors files that it names" in refusal(index)
+
+
 def test_two_members_with_one_name_are_both_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, warnings.catch_warnings():
         warnings.simplefilter("ignore")
