@@ -113,7 +113,9 @@ impl<'a> Editor<'a> {
             values.push(value);
         }
         if target.is_shared && (2..=4).contains(&pieces.len()) {
-            self.require(format!("declare void @metal.assign_vector(ptr) {KEPT}"));
+            // It must seem to have an effect, or LLVM 22 drops a second call with the same pointer.
+            let effect = "memory(inaccessiblemem: readwrite) nounwind";
+            self.require(format!("declare void @metal.assign_vector(ptr) {effect}"));
             self.write(format_args!("call void @metal.assign_vector(ptr {})", to.0));
         }
         for ((piece, ty), value) in pieces.iter().zip(&types).zip(values) {
