@@ -135,6 +135,8 @@ class NpyArray(_calls.Closable):
         # Absolute, so that a copy unpickled in another working directory finds the same file.
         self.path: str = _paths.absolute(first)
         self.files: tuple[str, ...] = _paths.files(info)
+        if not isinstance(path, tuple) and (self._options["shape"] or [-1])[0] == -1:
+            _paths.warn_of_gap([first, *more], self.files)
         self.shape = tuple(info.shape[: info.rank])
         self.dtype, self._type_name = _types.delivered(info, self._options["dtype"])
         self._row_shape = self.shape[1:]

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 
 from bedplate import _calls
-from bedplate._numbered_paths import describe_disorder
+from bedplate._numbered_paths import describe_disorder, describe_gap
 from bedplate.npy import _c
 
 
@@ -26,6 +26,17 @@ def as_list(path: _calls.StrPath | Iterable[_calls.StrPath]) -> list[bytes]:
             stacklevel=3,
         )
     return paths
+
+
+def warn_of_gap(given: list[bytes], found: tuple[str, ...]) -> None:
+    """A pattern matches what is there, and a shard that is not moves every later row."""
+    is_one_file = len(given) == 1 and os.path.lexists(given[0])
+    if not is_one_file and (gap := describe_gap([*map(os.fsencode, found)])):
+        warnings.warn(
+            f"a shard seems to be missing, which would give later rows the wrong ids: {gap}; if "
+            "these are all, state the table's shape, or pass the paths as a tuple",
+            stacklevel=3,
+        )
 
 
 def absolute(path: bytes) -> str:

@@ -66,6 +66,39 @@ def test_numbered_shards_that_are_listed_out_of_order_draw_a_warning(tmp_path):
         NpyArray([tmp_path / "part-2.npy", tmp_path / "extra-1.npy"])
 
 
+@pytest.mark.parametrize(
+    ("name", "numbers", "sign"),
+    [
+        ("part-{}.npy", [0, 1, 3], "numbered 2, between .*part-1.npy and .*part-3.npy"),
+        ("part-{:05}.npy", [1, 3, 4], "numbered 2"),
+        ("rank{}/features.npy", [0, 2], "numbered 1"),
+        ("part-{}-of-4.npy", [0, 1, 2], "one of 4, but 3 were found"),
+        ("part-{}-of-4.npy", [2], "one of 4, but 1 were found"),
+        ("part-{}-of-3.npy", [1, 2, 3], None),
+        ("part-{}.npy", [1, 2, 3], None),
+        ("from-row-{}.npy", [0, 1000, 2000, 2500], None),
+        ("day-{}.npy", [20260130, 20260131, 20260201], None),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_gap_in_the_shards_numbers_draws_a_warning(tmp_path, name, numbers, sign):
+    paths = [tmp_path / name.format(number) for number in numbers]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, np.zeros((2, 3)))
+    pattern = tmp_path / "**/*.npy"
+    for given, shape in [(pattern, None), (pattern, (-1, 3)), (paths, None)]:
+        if sign is None or given == paths[:1]:
+            array = NpyArray(given, shape=shape)
+            continue
+        with pytest.warns(match=f"seems to be missing.*{sign}") as caught:
+            array = NpyArray(given, shape=shape)
+        assert [each.filename for each in caught] == [__file__]
+    for quiet in (NpyArray(tuple(paths)), NpyArray(pattern, shape=(2 * len(paths), 3))):
+        assert quiet.files == pickle.loads(pickle.dumps(array)).files
+    assert len(NpyArray(paths[0])) == 2
+
+
 def test_a_file_that_exists_is_never_a_pattern(tmp_path):
     save_shards(tmp_path, [1, 1])
     np.save(tmp_path / "part-[01].npy", np.array([7]))
