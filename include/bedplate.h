@@ -2219,6 +2219,12 @@ void bedplate_token_loader_free(struct bedplate_token_loader *loader);
 uint64_t bedplate_token_loader_token_count(const struct bedplate_token_loader *loader);
 
 /**
+ * Counts its files that have a loss mask beside them, which only a stream can apply.
+ */
+bedplate_status bedplate_token_loader_count_masks(const struct bedplate_token_loader *loader,
+                                                  size_t *out);
+
+/**
  * Writes `batch` rows of `length` tokens that start uniformly at random.
  *
  * A call that fails leaves the generator where it was.

@@ -58,6 +58,7 @@ static void test_loader(void) {
 
   CHECK_OK(bedplate_token_loader_create("a.bin", LENGTH, 42, NULL, &loader));
   CHECK(bedplate_token_loader_token_count(loader) == TOKENS);
+  CHECK_STATUS(bedplate_token_loader_count_masks(loader, NULL), BEDPLATE_ERROR_NULL_POINTER, "out");
   check_bad_buffers(loader);
   CHECK_STATUS(bedplate_token_loader_next_batch(loader, SIZE_MAX, 2, &buffers),
                BEDPLATE_ERROR_LIMIT_EXCEEDED, "2^31");

@@ -24,7 +24,7 @@ void check_random_starts(bedplate_token_engine number, std::uint64_t seed) {
   bedplate::TokenLoaderOptions options;
   options.engine = number;
   bedplate::TokenLoader loader("a.bin", 8, seed, options);
-  CHECK(loader.num_tokens() == kTokens);
+  CHECK(loader.num_tokens() == kTokens && loader.count_masks() == 0);
   Engine engine(seed);
   for (std::size_t call = 0; call < 200; ++call) {
     const std::size_t batch = 1 + call % 7, length = call % 50 == 9 ? kTokens - 1 : 1 + call * 37;

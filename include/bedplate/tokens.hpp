@@ -107,6 +107,12 @@ class TokenLoader {
 
   /// How many tokens the file holds.
   std::uint64_t num_tokens() const noexcept { return bedplate_token_loader_token_count(get()); }
+  /// How many of its files have a loss mask, which only a TokenStream can apply.
+  std::size_t count_masks() const {
+    std::size_t count = 0;
+    check(bedplate_token_loader_count_masks(get(), &count));
+    return count;
+  }
 
   /// Fills two arrays of batch x length elements with rows that start uniformly at random.
   template <typename Id, typename Target>

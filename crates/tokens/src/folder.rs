@@ -9,6 +9,7 @@ use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_base::interrupt;
 
 use crate::formats::{MANIFEST_NAME, Manifests};
+use crate::masks::without_masks;
 
 /// How the names of data files end.
 const DATA_ENDINGS: [&str; 3] = [".bin", ".ds", ".npy"];
@@ -135,17 +136,22 @@ fn check_one_split(files: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// Hugging Face's arrays are often saved side by side. Labels would pass for more tokens.
+/// Labels that cannot serve as a mask would pass for more tokens.
 fn check_no_labels(files: &[PathBuf]) -> Result<()> {
-    let names = files.iter().map(|file| name_of(file));
-    let mut names = names.filter(|name| !has_word(name, &["mask", "masks"]));
-    let labels = names.clone().find(|name| has_word(name, &LABEL_WORDS));
-    let inputs = names.find(|name| has_word(name, &INPUT_WORDS) && !has_word(name, &LABEL_WORDS));
-    if let (Some(inputs), Some(labels)) = (inputs, labels) {
+    let first_pair = |files: &[PathBuf]| {
+        let mut names = files.iter().map(|file| name_of(file));
+        let labels = names.clone().find(|name| has_word(name, &LABEL_WORDS))?;
+        let is_input =
+            |name: &String| has_word(name, &INPUT_WORDS) && !has_word(name, &LABEL_WORDS);
+        Some((names.find(is_input)?, labels))
+    };
+    if first_pair(files).is_some()
+        && let Some((inputs, labels)) = first_pair(&without_masks(files.to_vec())?)
+    {
         bail!(
             InvalidArgument,
             "it holds both {inputs} and {labels}, and the labels would be read as more tokens; \
-             pass a pattern that names only the inputs, and save labels != -100 as a loss mask"
+             pass a pattern that names only the inputs"
         );
     }
     Ok(())

@@ -90,6 +90,14 @@ impl TokenLoader {
         self.shards.iter().map(Shard::tokens).sum()
     }
 
+    /// How many of its files have a loss mask, which it cannot apply. This lists their folder.
+    pub fn count_masks(&self) -> Result<usize> {
+        let mut finder = masks::Finder::default();
+        self.shards.iter().try_fold(0, |count, shard| {
+            Ok(count + usize::from(!finder.candidates(shard.path())?.is_empty()))
+        })
+    }
+
     /// How the rows so far were read.
     pub fn stats(&self) -> Stats {
         self.cursor.blank().reader.stats()

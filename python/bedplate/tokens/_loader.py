@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import warnings
 from collections.abc import Sequence
 from itertools import starmap
@@ -72,10 +71,11 @@ class TokenLoader(Closable):
             )
         )
         self._open_handle = handle
-        name = os.fsdecode(path)
-        if _has_masks(name):
+        masks = ctypes.c_size_t()
+        check(c.loader_count_masks(handle, ctypes.byref(masks)))
+        if masks.value:
             warnings.warn(
-                f"TokenLoader does not apply the loss masks of {name}; "
+                f"TokenLoader does not apply the loss masks of {os.fsdecode(path)}; "
                 "use TokenStream with loss_masks=True",
                 stacklevel=2,
             )
@@ -126,15 +126,3 @@ class TokenLoader(Closable):
         raise TypeError(
             "a TokenLoader has no saved state; open one in each process, or use TokenStream"
         )
-
-
-def _has_masks(path: str) -> bool:
-    """Whether a file or a folder seems to have loss masks. This serves only for a warning."""
-    folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
-    stem = re.escape(os.path.splitext(name)[0]) or ".*"
-    kinds = "labels?|loss|target|assistant|completion|response|attention"
-    mask = re.compile(rf"{stem}\.ds\.loss|({stem}(\..*)?|.*({kinds}))[-_.]masks?([-_.].*)?")
-    try:
-        return any(map(mask.fullmatch, os.listdir(folder or ".")))
-    except OSError:
-        return os.path.exists(f"{path}.loss")

@@ -119,6 +119,18 @@ pub extern "C" fn bedplate_token_loader_token_count(loader: Option<&bedplate_tok
     guard::value_or(0, || Ok(required(loader, "loader")?.0.tokens()))
 }
 
+/// Counts its files that have a loss mask beside them, which only a stream can apply.
+#[unsafe(no_mangle)]
+pub extern "C" fn bedplate_token_loader_count_masks(
+    loader: Option<&bedplate_token_loader>,
+    out: Option<&mut MaybeUninit<usize>>,
+) -> bedplate_status {
+    guard::status(|| {
+        required(out, "out")?.write(required(loader, "loader")?.0.count_masks()?);
+        Ok(())
+    })
+}
+
 /// Writes `batch` rows of `length` tokens that start uniformly at random.
 ///
 /// A call that fails leaves the generator where it was.

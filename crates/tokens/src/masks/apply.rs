@@ -5,7 +5,7 @@ use bedplate_base::memory::try_push;
 use bedplate_storage::{Backend, Cancellation, Changes, DataFile, FileSet, IoMode, Span};
 
 use super::MaskFile;
-use crate::buffers::{Elements, IGNORED_TARGET};
+use crate::buffers::Elements;
 use crate::packing::Piece;
 use crate::shard::Shard;
 use crate::window::Window;
@@ -97,30 +97,11 @@ impl LossMasks {
         })?;
         for (span, place) in spans.iter().zip(places) {
             let (mask, values) = (mask_of(span.file), &values[span.target..][..span.length]);
-            mask.check(values)?;
             match targets {
-                Elements::Int32(targets) => ignore_masked(&mut targets[place..], values, mask),
-                Elements::Int64(targets) => ignore_masked(&mut targets[place..], values, mask),
+                Elements::Int32(targets) => mask.apply(values, &mut targets[place..])?,
+                Elements::Int64(targets) => mask.apply(values, &mut targets[place..])?,
             }
         }
         Ok(())
-    }
-}
-
-fn ignore_masked<Target: Copy + From<i32>>(targets: &mut [Target], values: &[u8], mask: &MaskFile) {
-    fn ignore<const WIDTH: usize, Target: Copy + From<i32>>(targets: &mut [Target], values: &[u8]) {
-        for (target, value) in targets.iter_mut().zip(values.as_chunks::<WIDTH>().0) {
-            // A select, which vectorises where a conditional store would not.
-            *target = match *value == [0; WIDTH] {
-                true => IGNORED_TARGET.into(),
-                false => *target,
-            };
-        }
-    }
-    match mask.width() {
-        1 => ignore::<1, _>(targets, values),
-        2 => ignore::<2, _>(targets, values),
-        4 => ignore::<4, _>(targets, values),
-        _ => ignore::<8, _>(targets, values),
     }
 }

@@ -10,6 +10,8 @@ use bedplate_base::memory::excerpt;
 use bedplate_npy as npy;
 use bedplate_storage::{DataFile, IoMode};
 
+use super::{labels, names};
+use crate::buffers::IGNORED_TARGET;
 use crate::formats::{self, FormatHint, IndexKind, Layout, Manifests, Rules};
 use crate::sampled::SampledFile;
 use crate::sidecars::with_ending;
@@ -24,8 +26,18 @@ pub(crate) struct MaskFile {
     pub file: SampledFile,
     data_offset: u64,
     dtype: Dtype,
-    /// How the value 1 is stored. `None` for a `.ds.loss`, where any byte but 0 counts.
-    one: Option<[u8; 8]>,
+    kind: Kind,
+}
+
+/// What a mask's values are.
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    /// 0 or 1, which is stored as `one`.
+    Binary { one: [u8; 8] },
+    /// A `.ds.loss`, where any byte but 0 counts.
+    AnyByte,
+    /// The token itself, or -100.
+    Labels { big_endian: bool },
 }
 
 /// What a mask's header or index says.
@@ -36,6 +48,13 @@ struct Description {
     values: u64,
     array_width: Option<u64>,
     layout: Option<Layout>,
+}
+
+impl Description {
+    fn binary(&self) -> Kind {
+        let one = stored_one(self.dtype, self.big_endian).expect("`describe` checks the type");
+        Kind::Binary { one }
+    }
 }
 
 impl MaskFile {
@@ -68,18 +87,26 @@ impl MaskFile {
         if let Some(own) = &found.layout {
             check_same_sequences(own, layout)?;
         }
-        Self::sampled(&file, &found, is_datatrove)
+        let kind = if is_datatrove {
+            Kind::AnyByte
+        } else if names::says_labels(path) && labels::is_label_type(found.dtype) {
+            let big_endian = found.big_endian;
+            Kind::Labels { big_endian }
+        } else {
+            found.binary()
+        };
+        Self::sampled(&file, &found, kind)
     }
 
     /// The mask that `found` describes, if a sample of its values passes [`Self::check`].
-    fn sampled(file: &DataFile, found: &Description, is_datatrove: bool) -> Result<Self> {
+    fn sampled(file: &DataFile, found: &Description, kind: Kind) -> Result<Self> {
         let data = found.data_offset..found.data_offset + found.values * found.dtype.size() as u64;
         let (file, sample) = SampledFile::new(file, data)?;
         let mask = Self {
             file,
             data_offset: found.data_offset,
             dtype: found.dtype,
-            one: stored_one(found.dtype, found.big_endian).filter(|_| !is_datatrove),
+            kind,
         };
         mask.check(&sample).map(|()| mask)
     }
@@ -95,8 +122,48 @@ impl MaskFile {
         byte(tokens.start)..byte(tokens.end)
     }
 
+    /// Sets the first of `targets` to -100 where `values`, which are this file's, leave them out.
+    pub fn apply<Target>(&self, values: &[u8], targets: &mut [Target]) -> Result<()>
+    where
+        Target: Copy + From<i32> + Into<i64>,
+    {
+        match self.width() {
+            1 => self.apply_of_width::<1, _>(values, targets),
+            2 => self.apply_of_width::<2, _>(values, targets),
+            4 => self.apply_of_width::<4, _>(values, targets),
+            _ => self.apply_of_width::<8, _>(values, targets),
+        }
+    }
+
+    fn apply_of_width<const WIDTH: usize, Target: Copy + From<i32> + Into<i64>>(
+        &self,
+        values: &[u8],
+        targets: &mut [Target],
+    ) -> Result<()> {
+        if let Kind::Labels { big_endian } = self.kind {
+            if !labels::apply::<WIDTH, _>(targets, values, big_endian) {
+                bail!(
+                    BadFormat,
+                    "{} has labels that are neither -100 nor the token at the same place, so they \
+                     may be shifted; save a mask of 0 and 1 as loss_mask, or pass loss_masks=False",
+                    self.file.record.path().display()
+                );
+            }
+            return Ok(());
+        }
+        self.check(values)?;
+        for (target, value) in targets.iter_mut().zip(values.as_chunks::<WIDTH>().0) {
+            // A select, which vectorises where a conditional store would not.
+            *target = match *value == [0; WIDTH] {
+                true => IGNORED_TARGET.into(),
+                false => *target,
+            };
+        }
+        Ok(())
+    }
+
     /// Refuses values other than 0 and 1: labels, weights or tokens would all pass for 1.
-    pub fn check(&self, values: &[u8]) -> Result<()> {
+    fn check(&self, values: &[u8]) -> Result<()> {
         fn are_binary<const WIDTH: usize>(values: &[u8], one: [u8; 8]) -> bool {
             let one = *one.first_chunk::<WIDTH>().expect("a value fits a word");
             let values = values.as_chunks::<WIDTH>().0.iter();
@@ -104,12 +171,15 @@ impl MaskFile {
                 all & ((value == [0; WIDTH]) | (value == one))
             })
         }
-        let is_valid = self.one.is_none_or(|one| match self.width() {
+        let Kind::Binary { one } = self.kind else {
+            return Ok(());
+        };
+        let is_valid = match self.width() {
             1 => are_binary::<1>(values, one),
             2 => are_binary::<2>(values, one),
             4 => are_binary::<4>(values, one),
             _ => are_binary::<8>(values, one),
-        });
+        };
         if !is_valid {
             bail!(
                 BadFormat,
@@ -253,7 +323,8 @@ fn check_same_sequences(mask: &Layout, shard: &Layout) -> Result<()> {
 pub(super) fn holds_mask(path: &Path) -> bool {
     let examine = || {
         let file = DataFile::open(path, IoMode::Auto)?;
-        MaskFile::sampled(&file, &describe(&file)?, false)
+        let found = describe(&file)?;
+        MaskFile::sampled(&file, &found, found.binary())
     };
     examine().is_ok()
 }

@@ -12,9 +12,11 @@ use bedplate_base::error::{Result, bail};
 use bedplate_base::interrupt;
 
 use super::file::holds_mask;
+use super::labels::has_label_for_each_token;
 use crate::sidecars::{data_file, with_ending};
 
 const MASK_WORDS: [&str; 2] = ["mask", "masks"];
+const LABEL_WORDS: [&str; 2] = ["label", "labels"];
 /// Before a mask word, these leave no doubt.
 const KIND_WORDS: [&str; 8] = [
     "label",
@@ -55,6 +57,7 @@ impl Finder {
         let is_given = |path: &PathBuf| real(path).is_some_and(|path| known.contains(&path));
         let (mut masks, tokens): (Vec<_>, Vec<_>) = interrupt::until_stopped(paths)
             .partition(|path| (!known.is_empty() && is_given(path)) || is_mask(path));
+        let tokens = self.without_labels(tokens)?;
         interrupt::check()?;
         if let (Some(mask), true) = (masks.first(), tokens.is_empty()) {
             bail!(
@@ -112,8 +115,21 @@ impl Finder {
         })
     }
 
+    /// Only the tokens that they belong to show labels for what they are.
+    fn without_labels(&mut self, mut paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        if paths.iter().any(|path| says_labels(path)) {
+            let mut owned = HashSet::new();
+            for path in &paths {
+                interrupt::check()?;
+                owned.extend(self.candidates(path)?);
+            }
+            paths.retain(|path| !owned.contains(path));
+        }
+        Ok(paths)
+    }
+
     /// The masks beside `tokens` that may be its own.
-    fn candidates(&mut self, tokens: &Path) -> Result<Vec<PathBuf>> {
+    pub fn candidates(&mut self, tokens: &Path) -> Result<Vec<PathBuf>> {
         // A link to nowhere counts, since it is a mask that went missing.
         let sidecar = with_ending(tokens, ".ds", ".ds.loss");
         if let Some(sidecar) = sidecar.filter(|path| path.symlink_metadata().is_ok()) {
@@ -124,7 +140,11 @@ impl Finder {
             self.folders.insert(folder.to_owned(), list(folder)?);
         }
         let named = self.folders[folder].get(&key(tokens)).into_iter().flatten();
-        Ok(named.filter(|path| is_mask(path)).cloned().collect())
+        let fits = |path: &&PathBuf| match says_labels(path) {
+            true => !says_labels(tokens) && has_label_for_each_token(path, tokens),
+            false => *path != tokens && is_mask(path),
+        };
+        Ok(named.filter(fits).cloned().collect())
     }
 }
 
@@ -134,7 +154,7 @@ pub(crate) fn without_masks(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     Ok(paired.files.into_iter().map(|(tokens, _)| tokens).collect())
 }
 
-/// The files of `folder` that have a mask word, by their keys. One that cannot be listed has none.
+/// The files of `folder` that are named as masks or labels, by their keys. None if it cannot be listed.
 fn list(folder: &Path) -> Result<BTreeMap<Vec<String>, Vec<PathBuf>>> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for entry in fs::read_dir(folder.join("."))
@@ -149,7 +169,7 @@ fn list(folder: &Path) -> Result<BTreeMap<Vec<String>, Vec<PathBuf>>> {
         let is_other = ["json", "txt", "md", "csv", "py", "png"]
             .iter()
             .any(|it| ending == *it);
-        if has_mask_word(&path)
+        if (has_mask_word(&path) || says_labels(&path))
             && !is_hidden
             && !is_other
             && data_file(&path) == path
@@ -161,12 +181,12 @@ fn list(folder: &Path) -> Result<BTreeMap<Vec<String>, Vec<PathBuf>>> {
     Ok(found)
 }
 
-/// An attention mask marks only padding, so it serves where there is no other.
+/// A loss mask comes before labels. An attention mask marks only padding, so it comes last.
 fn choose(tokens: &Path, mut masks: Vec<PathBuf>, applied: bool) -> Result<Option<PathBuf>> {
     let is_attention = |mask: &PathBuf| words(mask).iter().any(|word| word == "attention");
-    if !masks.iter().all(is_attention) {
-        masks.retain(|mask| !is_attention(mask));
-    }
+    let rank = |mask: &PathBuf| (is_attention(mask), says_labels(mask));
+    let best = masks.iter().map(rank).min();
+    masks.retain(|mask| Some(rank(mask)) == best);
     masks.sort();
     if let ([first, second, ..], true) = (&masks[..], applied) {
         bail!(
@@ -207,12 +227,22 @@ fn is_mask(path: &Path) -> bool {
     has_mask_word(path) && (words(path).windows(2).any(is_certain) || holds_mask(path))
 }
 
+/// Whether the name is that of labels, and not of their mask.
+pub(super) fn says_labels(path: &Path) -> bool {
+    has_word(path, LABEL_WORDS) && !has_mask_word(path)
+}
+
 fn has_mask_word(path: &Path) -> bool {
+    has_word(path, MASK_WORDS) || path.extension().is_some_and(|ending| ending == "mask")
+}
+
+/// `forms` is a word and its plural.
+fn has_word(path: &Path, forms: [&str; 2]) -> bool {
+    // Most names are ruled out before they are split.
     let name = path.file_name().unwrap_or_default().as_bytes();
-    name.windows(4)
-        .any(|part| part.eq_ignore_ascii_case(b"mask"))
-        && (words(path).iter().any(|word| MASK_WORDS.contains(&&**word))
-            || path.extension().is_some_and(|ending| ending == "mask"))
+    name.windows(forms[0].len())
+        .any(|part| part.eq_ignore_ascii_case(forms[0].as_bytes()))
+        && words(path).iter().any(|word| forms.contains(&&**word))
 }
 
 /// What is left of a name without the words that say what the file holds.
