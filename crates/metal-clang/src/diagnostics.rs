@@ -104,6 +104,11 @@ fn reworded(message: &str) -> String {
     if message.contains("'__double'") {
         return "Metal has no `double`".to_owned();
     }
+    if message.contains("'loader_uninitialized' attribute cannot have an initializer") {
+        return "a threadgroup variable cannot have an initialiser; let one thread set it, and then \
+                wait at a barrier"
+            .to_owned();
+    }
     if let Some(refusal) = unsupported_feature(message) {
         return refusal;
     }

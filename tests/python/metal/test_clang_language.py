@@ -40,6 +40,7 @@ EXPRESSIONS = {
     "[=] { int e; float m = frexp(24.0f * one, e); return m + e + ldexp(1.0f, -one); }()": 6.25,
     "ilogb(0x1p-140f * one) + fract(-0.25f * one) + sinpi(2.5f * one) + cospi(1e6f * one)": -137.25,
     "(nextafter(float(one), 2.0f) - 1) * 0x1p23f + isnan(NAN * one) + isinf(INFINITY * one)": 3,
+    "powr(-0.0f * one, -1.0f) > 0": 1,
     "smoothstep(0.0f, 2.0f, float(one)) + mix(2.0f, 4.0f, 0.25f * one) + step(2.0f, 1.0f)": 3,
     "length(float2(3 * one, 4)) + cross(float3(one, 0, 0), float3(0, 2, 0)).z": 7,
     "pack_float_to_unorm4x8(float4(one, 0, 0, 0)) + unpack_snorm2x16_to_float(0x8000 * one).x": 254,
@@ -118,6 +119,39 @@ def test_threads_meet_again_after_loops_and_exchange_values(device):
         (0x01010101 + np.maximum(lanes - 2, -1)).tolist(),
     ]
     assert np.array_equal(product, tiles[:, :8] @ tiles[:, 8:].T + 2 * np.eye(8))
+
+
+# Lanes have the keys 0 to 3 in turn. Each sets `n` to the size of its group of lanes.
+LOOP_EXITS = {
+    "for (int j = 0; j < 4; ++j) if (j == key) { n = simd_sum(1); break; }": 8,
+    "for (;;) if (simd_broadcast_first(key) == key) { n = count(); break; }": 8,
+    "while (true) { if (simd_min(key) != key) continue; n = count(); break; }": 8,
+    "int j = 0; do { if (j == key) { n = key < 9 ? count() : 0; break; } } while (++j < 4);": 8,
+    "n = [=] { for (int j = 0;; ++j) if (j == key) return count(); }();": 8,
+    "n = [=] { for (int j = 0;; ++j) for (int i = 0; i < 2; ++i)"
+    "if (2 * j + i == key) return count(); }();": 8,
+    "for (int j = 0;; ++j) if (j == key) { n = count(); switch (j) { case 9: n = 0; } break; }": 8,
+    "for (int j = 0;; ++j) if (j == key / 2) { while (n < key) ++n; n = count(); break; }": 16,
+    "for (int j = 0;; ++j) if (j == key) break; n = count();": 32,
+    "while (true) if (n++ == key) { count(); break; } n = count();": 32,
+    "for (int i = 0; i < 2; ++i) { for (n = 0; n < key;) ++n; n = count(); if (i) break; }": 32,
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_branch_that_leaves_a_loop_has_the_lanes_of_its_own_iteration(device):
+    cases = [f"{{ int n = 0;\n{text}\nout[{i}][t] = n; }}" for i, text in enumerate(LOOP_EXITS)]
+    source = f"""
+        int count() {{ return simd_sum(1); }}
+        kernel void k(device array<int, 32>* out, uint t [[thread_index_in_simdgroup]]) {{
+            int key = t % 4;
+            {"".join(cases)}
+        }}"""
+    out = np.zeros((len(LOOP_EXITS), 32), "i4")
+    run(source, out, device=device, threads=32)
+    assert dict(zip(LOOP_EXITS, map(set, out.tolist()), strict=True)) == {
+        text: {lanes} for text, lanes in LOOP_EXITS.items()
+    }
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -204,6 +238,7 @@ MISTAKES = {
     "threadgroup float* d = out;": "threadgroup float .*device float",
     "double e = 1;": "Metal has no `double`",
     "texture2d<float> f;": "textures, which bedplate does not support",
+    "threadgroup float g = 0;": "a threadgroup variable cannot have an initialiser",
     "as_type<short>(1);": "two types of the same size",
 }
 

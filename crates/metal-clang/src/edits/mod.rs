@@ -10,9 +10,11 @@
 //! | `poison` | the same of constants, which clang has already folded |
 //! | `variables` | unset variables, and indices into a thread's arrays |
 //! | `copies` | reads whose value is not used, and the padding of structs |
+//! | `exits` | SIMD functions in a branch that leaves a loop |
 
 mod arithmetic;
 mod copies;
+mod exits;
 mod function;
 mod poison;
 mod variables;
@@ -25,6 +27,7 @@ pub const SOURCES: &str = concat!(
     include_str!("mod.rs"),
     include_str!("arithmetic.rs"),
     include_str!("copies.rs"),
+    include_str!("exits.rs"),
     include_str!("function.rs"),
     include_str!("poison.rs"),
     include_str!("variables.rs"),
@@ -32,7 +35,7 @@ pub const SOURCES: &str = concat!(
 
 /// `llvm` is clang's own output, in which arithmetic has no flags and each access has a line.
 pub fn edit(llvm: &str) -> String {
-    let llvm = &poison::replace(llvm);
+    let llvm = &exits::keep_in_loops(&poison::replace(llvm));
     let mut editor = Editor::new(llvm);
     for line in llvm.lines() {
         let is_replaced = editor.read(line).and_then(|instruction| {

@@ -111,6 +111,7 @@ impl<'a> Importer<'a> {
             }
             (["@metal", "fence"], [flags, scope]) => self.fence(flags, scope).map(|()| None)?,
             (["@metal", "keep", _], _) => None,
+            (["@metal", "never"], _) => Some(constant(Scalar::Bool, 0)),
             (["@metal", "unset", name, _], _) => Some(self.unset_value(name, call)?),
             (["@metal", "poison", _], _) => Some(self.unset_value(UNDEFINED_CONSTANT, call)?),
             (["@metal", "element", kind, name, numbers @ ..], indices) => self

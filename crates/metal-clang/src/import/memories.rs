@@ -171,7 +171,7 @@ impl<'a> Memories<'a> {
         }
         let (Some(value), true) = (initialiser, is_constant) else {
             return Ok(Err(
-                "has no value: it is a function constant that was not given, or depends on one, or is a global that is not constant",
+                "has no value: it is a function constant that was not given, or depends on one, or its initialiser calls a function that is not constexpr, or it is a global that is not constant",
             ));
         };
         self.table_bytes = self.table_bytes.saturating_add(ty.bytes());

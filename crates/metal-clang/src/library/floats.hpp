@@ -76,7 +76,7 @@ __INLINE float __sine_of_half_turns(float a, int quarter_turns) {
   __OPERATION_2(T, type, pow, pow) __OPERATION_2(T, type, atan2, atan2)                          \
   __OPERATION_2(T, type, fmod, remainder) __OPERATION_2(T, type, copysign, copy_sign)            \
   __OPERATION_3(T, type, fma, multiply_add)                                                      \
-  __FUNCTION_2(T, powr, a < 0 ? numeric_limits<T>::quiet_NaN() : pow(a, b))                      \
+  __FUNCTION_2(T, powr, a < 0 ? numeric_limits<T>::quiet_NaN() : pow(fabs(a), b))                \
   __FUNCTION_2(T, divide, a / b)                                                                 \
   __FUNCTION_2(T, fdim, a <= b ? T(0) : a - b)                                                   \
   __FUNCTION_1(T, fract, isnan(a) ? a : min(a - floor(a), 1 - numeric_limits<T>::epsilon() / 2)) \
