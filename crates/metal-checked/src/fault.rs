@@ -276,6 +276,7 @@ impl Reporter<'_> {
                 operation: Operation::Load(address),
                 ..
             } => self.memory(address.memory),
+            Step::Atomic(atomic) => self.memory(atomic.address.memory),
             Step::Matrix(action) => match **action {
                 MatrixAction::Load { tile, .. } => self.memory(tile.start.memory),
                 _ => "a matrix".to_owned(),

@@ -7,7 +7,7 @@
 //! | `toolchain`, `edits` | finding and running clang and opt, and the edits between them |
 //! | `preprocess`, `tokens`, `words`, `files` | preprocessed text, and the user's files that it came from |
 //! | `outline`, `attributes` | the kernels and function constants that a source declares |
-//! | `rewrite`, `methods`, `casts`, `selections`, `strings`, `swizzles` | C++ for the tokens that are not C++ |
+//! | `rewrite`, `methods`, `casts`, `reinterpretations`, `selections`, `strings`, `swizzles` | C++ for the tokens that are not C++ |
 //! | `entry`, `constants` | the generated code that calls one kernel |
 //! | `library/` | our standard library for Metal |
 //! | `diagnostics` | clang's errors in the user's terms |
@@ -44,6 +44,7 @@ mod llvm;
 mod methods;
 mod outline;
 mod preprocess;
+mod reinterpretations;
 mod rewrite;
 mod selections;
 mod signature;

@@ -11,6 +11,7 @@ use crate::casts::Casts;
 use crate::files::Line;
 use crate::methods;
 use crate::outline::Outline;
+use crate::reinterpretations;
 use crate::selections::Operands;
 use crate::strings;
 use crate::swizzles::{self, components};
@@ -119,9 +120,21 @@ impl Rewrite {
                             _ => format!("(::metal::__step_to<{name}>)"),
                         };
                         rewrite.wrap(tokens, (index, tokens.partner(index)), &step);
+                    } else if let Some(operators) = reinterpretations::before_bracket(tokens, index)
+                    {
+                        rewrite
+                            .spellings
+                            .insert(index, format!("{operators}(").into());
                     }
                     continue;
                 }
+                "reinterpret_cast" => match reinterpretations::before_keyword(tokens, index) {
+                    Some((operators, end)) => {
+                        rewrite.spellings.insert(end, "))".into());
+                        format!("({operators}{word}").into()
+                    }
+                    None => continue,
+                },
                 // All of memory is coherent here.
                 "coherent"
                     if is_space(tokens.before(index))
@@ -191,7 +204,9 @@ impl Rewrite {
                 "= __bedplate::function_constant<decltype({name})>({given}); \
                  constexpr bool __is_defined_{name} = {given}.count != 0; \
                  static_assert(__bedplate::suits<decltype({name})>({given}), \
-                 \"the value given for `{name}` does not suit its type\");"
+                 \"the value given for `{name}` does not suit its type\"); \
+                 static_assert(!__bedplate::is_repeated({ordinal}, {index}), \
+                 \"`{name}` was given more than one value\");"
             );
             rewrite
                 .spellings

@@ -44,6 +44,9 @@ FAULTS = {
     "int4 part; part.x = 1; ((device int4*)out)[t] = part;": f"{UNSET}.*`part`",
     "Padded none; ((device Padded*)out)[t] = none;": UNSET,
     "padded[t].small = 1; ((device Padded*)out)[t] = padded[t];": UNSET,
+    "threadgroup atomic_int h; out[t] = atomic_load_explicit(&h, memory_order_relaxed);": (
+        f"{UNSET}.*from threadgroup memory `h`"
+    ),
     "out[t] = sign_of(in[0]);": UNSET,
     "int b[4]; for (int i = 0; i <= 4; ++i) b[i] = i; out[t] = b[1];": "out-of-bounds write.*`b`",
     "int c[2][2] = {}; for (int i = 0; i < 3; ++i) out[t] += c[1][i];": "out-of-bounds read.*`c`",

@@ -179,6 +179,26 @@ def test_a_constant_must_be_declared(library):
         library.kernel("affine_f32", {"step": 1})
 
 
+def test_a_constant_has_one_value(library):
+    with pytest.raises(ValueError, match="`steps` was given more than one value"):
+        library.kernel("affine_f32", {"steps": (0, 1), 3: (0, 2)})
+
+
+def test_atomics_matrices_and_arrays_have_the_dtype_of_their_scalars():
+    text = """#include <metal_stdlib>
+    using namespace metal;
+    kernel void k(device atomic_uint* sum, constant float2x2& m, device array<half2, 2>* pairs) {
+      atomic_fetch_add_explicit(sum, m[1].y + pairs[0][1].y, memory_order_relaxed);
+    }"""
+    kernel = Library(text, "checked").kernel("k")
+    arrays = [np.ones(4, dtype) for dtype in ("uint32", "float32", "float16")]
+    kernel(*arrays, threads=1, group_size=1)
+    assert arrays[0][0] == 3
+    for slot, right in enumerate(arrays):
+        with pytest.raises(TypeError, match=f"argument {slot}: .*float64.*as {right.dtype}"):
+            kernel(*arrays[:slot], np.ones(4), *arrays[slot + 1 :], threads=1, group_size=1)
+
+
 @pytest.mark.full
 def test_a_constant_may_go_by_its_index_and_must_be_given(library):
     y = np.zeros(5, np.float32)

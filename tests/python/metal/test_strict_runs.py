@@ -50,6 +50,7 @@ BOTH = [
     Case("vector-alignment", "b[t] = (*(device «¦packed_»float4*)(a + 4 * t + 1)).x;"),
     Case("vector-alignment", "*(device float2*)(b + 2 * t + «1¦2») = float2(t, 1);"),
     Case("vector-alignment", "*(threadgroup float4*)(s + 4 * t + «2¦4») = a[t];", threads=8),
+    Case("vector-alignment", "*(threadgroup float4*)&s[4 * t + «2¦4»] = a[t];", threads=8),
     Case("inner-bounds", "threadgroup int m[8][4]; m[«0¦t / 4»][«t¦t % 4»] = 1;"),
     Case("inner-bounds", "b[t] = ((device Pair*)a)->first[t % «5¦4»];"),
     Case(
@@ -112,6 +113,12 @@ HAND_OVER = (
 )
 RELEASE = "FENCE(device, device);"
 CLANG = [
+    Case("vector-alignment", "(threadgroup float2&)s[2 * t + «1¦0»] = a[t];", threads=8),
+    Case("vector-alignment", "reinterpret_cast<threadgroup float2*>(&s[«1¦2»])[t] = 1;", threads=8),
+    Case("vector-alignment", "reinterpret_cast<device float2&>(b[2 * t + «1¦0»]) = a[t];"),
+    Case("inner-bounds", "b[t] = ((device float2*)a)[0][t % «3¦2»];"),
+    Case("inner-bounds", "float2x2 m(a[0]); b[t] = m[0][t % «3¦2»];"),
+    Case("inner-bounds", "float3 v = 0; v[t % «4¦3»] = 1; b[t] = v.x;"),
     Case("race-between-groups", HAND_OVER % (f"«¦{RELEASE}»", RELEASE), groups=4),
     Case("race-between-groups", HAND_OVER % (RELEASE, f"«¦{RELEASE}»"), groups=4),
     Case("race-between-groups", HAND_OVER % ("FENCE(device, «threadgroup¦device»);", RELEASE), 4),

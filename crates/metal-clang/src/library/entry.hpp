@@ -40,8 +40,15 @@ template <class T> constexpr int space_of<__attribute__((opencl_global_host)) T>
 template <class T> constexpr int space_of<__threadgroup T> = 2;
 template <class P> using target_of = __remove_pointer(__remove_reference_t(P));
 
+// The scalar that T consists of, or else a record.
+template <class T> struct contents { using type = make_scalar_t<T>; };
+template <class T> using contents_of = typename contents<remove_addrspace_t<__remove_cv(T)>>::type;
+template <class T> struct contents<atomic<T>> { using type = T; };
+template <class T, int Columns, int Rows> struct contents<matrix<T, Columns, Rows>> { using type = T; };
+template <class T, size_t N> struct contents<array<T, N>> { using type = contents_of<T>; };
+
 // One more than the place of T's element among the IR's scalar types, or 0 for a record.
-template <class T, class E = make_scalar_t<__remove_all_extents(T)>> constexpr int scalar_number() {
+template <class T, class E = contents_of<__remove_all_extents(T)>> constexpr int scalar_number() {
   if constexpr (__is_same(E, bool)) return 1;
   else if constexpr (__is_integral(E)) return 2 + 2 * __builtin_ctz(sizeof(E)) + __is_unsigned(E);
   else return __is_same(E, half) ? 10 : __is_same(E, bfloat) ? 11 : __is_same(E, float) ? 12 : 0;
@@ -116,6 +123,14 @@ constexpr const given& find(int ordinal, int index) {
   const given* each = constants;
   while (each->count && !each->is_for_others && each->ordinal != ordinal && each->index != index) ++each;
   return *each;
+}
+
+// Whether both its name and its index were given a value.
+constexpr bool is_repeated(int ordinal, int index) {
+  int count = 0;
+  for (const given* each = constants; each->count && !each->is_for_others; ++each)
+    count += each->ordinal == ordinal || each->index == index;
+  return count > 1;
 }
 
 template <class T> constexpr bool suits(const given& value) {

@@ -81,9 +81,10 @@ template <class T, int N, int... I> struct __vector<T, N, __indices<int, I...>> 
   template <class U, enable_if_t<!__is_same(U, T), int> = 0>
   __INLINE constexpr explicit __vector(packed_vec<U, N> other) : __base{T(__castable<T>(__at<I>(other)))...} {}
 
+  // As an array, so that strict knows the bounds.
   __INLINE constexpr const T& operator[](long index) const {
     if constexpr (N > 4) return this->__elements[index];
-    else if (!__builtin_is_constant_evaluated()) return (&this->x)[index];
+    else if (!__builtin_is_constant_evaluated()) return (*(const T(*)[N])&this->x)[index];
     else if constexpr (N == 2) return index == 0 ? this->x : this->y;
     else if constexpr (N == 3) return index == 0 ? this->x : index == 1 ? this->y : this->z;
     else return index == 0 ? this->x : index == 1 ? this->y : index == 2 ? this->z : this->w;
