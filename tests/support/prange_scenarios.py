@@ -433,6 +433,19 @@ def cleaning_up_after_a_failure():
     a_failed_loop_leaves_the_chunk_size_as_it_was()
 
 
+def ids_get_equal_shares():
+    @parallel
+    def shares(length):
+        counts = np.zeros(numba.get_num_threads(), np.int64)
+        for _ in prange(length):
+            counts[numba.get_thread_id()] += 1
+        return counts
+
+    for length in (1, 10, 1000, 100_001):
+        counts = shares(length)
+        assert counts.sum() == length and np.ptp(counts) <= 1, counts
+
+
 def exceptions():
     an_exception_stops_the_loop_and_the_function()
     any_kind_of_exception_keeps_its_fields()

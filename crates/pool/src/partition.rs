@@ -67,8 +67,9 @@ pub(crate) struct Loop<'a> {
     pub length: usize,
     pub threads: usize,
     /// The items in a block. One thread runs a whole block, in order, though maybe in several calls.
+    /// The static partitioner's last round has shorter ones.
     pub block: usize,
-    /// Every call starts at a multiple of this, which divides `block`.
+    /// Blocks are cut into calls at multiples of this, which divides `block`.
     pub alignment: usize,
     /// Whether no item can take long, so that a loop that has been short is sure to be short again.
     pub has_cheap_items: bool,
@@ -216,10 +217,20 @@ impl Loop<'_> {
     }
 
     /// The blocks that the static partitioner gives to `id`.
+    ///
+    /// What is left after the whole rounds is split evenly, so that shares differ by one item at
+    /// most. Code that was written for OpenMP sizes its threads' buffers by that.
     fn static_blocks(&self, id: usize, ids: usize) -> impl Iterator<Item = Range<usize>> {
-        let blocks = (0..).map(move |round| round * ids + static_position(round, id, ids));
-        let items = blocks.map(|block| self.start_of(block)..self.start_of(block + 1));
-        items.take_while(|items| !items.is_empty())
+        let rounds = self.length / self.block / ids;
+        let blocks = (0..rounds).map(move |round| round * ids + static_position(round, id, ids));
+        let (rest, position) = (
+            self.start_of(rounds * ids),
+            static_position(rounds, id, ids),
+        );
+        let (share, extra) = ((self.length - rest) / ids, (self.length - rest) % ids);
+        let start = |position: usize| rest + position * share + position.min(extra);
+        let last = Some(start(position)..start(position + 1)).filter(|items| !items.is_empty());
+        (blocks.map(|block| self.start_of(block)..self.start_of(block + 1))).chain(last)
     }
 }
 

@@ -22,6 +22,7 @@ def test_every_thread_gets_a_share_of_uneven_work(threads, cache):
     "name",
     [
         "exceptions",
+        "ids_get_equal_shares",
         "ctrl_c_stops_every_kind_of_loop",
         "seeded_generators_repeat",
         pytest.param("reductions_repeat_whatever_the_timing", marks=pytest.mark.full),

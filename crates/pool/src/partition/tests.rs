@@ -40,16 +40,26 @@ proptest! {
             monitor: is_monitored.then_some(&never),
             ..Loop::new(partitioner, 0, length, threads)
         };
+        let ids = threads.min(length.div_ceil(block)).max(1);
+        let whole = match partitioner {
+            Partitioner::Static => length / block / ids * ids,
+            _ => usize::MAX / block,
+        };
         let blocks: Vec<_> = (0..length.div_ceil(block)).map(|_| Mutex::new(Vec::new())).collect();
         let id_in_use: Vec<_> = (0..threads).map(|_| AtomicBool::new(false)).collect();
         plan.run(|id, range| {
-            assert!(!range.is_empty() && range.start % alignment == 0);
+            assert!(!range.is_empty() && (range.start % alignment == 0 || range.start > whole * block));
             assert!(!id_in_use[id].swap(true, Ordering::Relaxed));
             range.for_each(|item| blocks[item / block].lock().unwrap().push((id, item)));
             id_in_use[id].store(false, Ordering::Relaxed);
         });
-        let blocks: Vec<_> = blocks.into_iter().map(|it| it.into_inner().unwrap()).collect();
-        prop_assert!(blocks.iter().all(|calls| calls.iter().all(|call| call.0 == calls[0].0)));
+        let mut blocks: Vec<_> = blocks.into_iter().map(|it| it.into_inner().unwrap()).collect();
+        blocks.iter_mut().skip(whole).for_each(|calls| calls.sort_by_key(|call| call.1));
+        if partitioner == Partitioner::Static {
+            let share = |id| blocks.iter().flatten().filter(|call| call.0 == id).count();
+            prop_assert!((0..ids).all(|id| share(id) <= length.div_ceil(ids)));
+        }
+        prop_assert!(blocks.iter().take(whole).all(|calls| calls.iter().all(|call| call.0 == calls[0].0)));
         prop_assert!(blocks.concat().into_iter().map(|(_, item)| item).eq(0..length));
     }
 }
