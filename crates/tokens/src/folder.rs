@@ -18,8 +18,18 @@ const INDEX_ENDINGS: [(&str, &str); 2] = [(".idx", ".bin"), (".ds.index", ".ds")
 /// What `bedplate tokenize` writes before its first shard.
 pub const TOKENIZE_RECORD: &str = "tokenize.json";
 const HELD_OUT_WORDS: [&str; 5] = ["val", "valid", "validation", "eval", "test"];
-const INPUT_WORDS: [&str; 4] = ["input", "inputs", "tokens", "ids"];
-const LABEL_WORDS: [&str; 4] = ["label", "labels", "target", "targets"];
+/// As in `position_ids` and `token_type_ids`.
+const OTHER_COLUMN_WORDS: [&str; 9] = [
+    "label",
+    "labels",
+    "target",
+    "targets",
+    "position",
+    "positions",
+    "type",
+    "length",
+    "lengths",
+];
 
 /// The shards that the folder's `index.json` lists, or else the data files directly in it, sorted
 /// by their bytes. A part of a set is refused.
@@ -35,7 +45,7 @@ pub(super) fn shards(folder: &Path, manifests: &Manifests) -> Result<Vec<PathBuf
     }
     let checked = check_complete(folder, &files)
         .and_then(|()| check_one_split(&files))
-        .and_then(|()| check_no_labels(&files));
+        .and_then(|()| check_one_column(&files));
     checked.map_err(|error| error.about_file(folder))?;
     Ok(files)
 }
@@ -136,22 +146,21 @@ fn check_one_split(files: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// Labels that cannot serve as a mask would pass for more tokens.
-fn check_no_labels(files: &[PathBuf]) -> Result<()> {
+/// A dataset's columns are often saved side by side. Any that is no mask would pass for more tokens.
+fn check_one_column(files: &[PathBuf]) -> Result<()> {
     let first_pair = |files: &[PathBuf]| {
         let mut names = files.iter().map(|file| name_of(file));
-        let labels = names.clone().find(|name| has_word(name, &LABEL_WORDS))?;
-        let is_input =
-            |name: &String| has_word(name, &INPUT_WORDS) && !has_word(name, &LABEL_WORDS);
-        Some((names.find(is_input)?, labels))
+        let is_other = |name: &String| has_word(name, &OTHER_COLUMN_WORDS);
+        let other = names.clone().find(is_other)?;
+        Some((names.find(|name| !is_other(name))?, other))
     };
     if first_pair(files).is_some()
-        && let Some((inputs, labels)) = first_pair(&without_masks(files.to_vec())?)
+        && let Some((inputs, other)) = first_pair(&without_masks(files.to_vec())?)
     {
         bail!(
             InvalidArgument,
-            "it holds both {inputs} and {labels}, and the labels would be read as more tokens; \
-             pass a pattern that names only the inputs"
+            "it holds both {inputs} and {other}, which would be read as more tokens; pass a \
+             pattern that names only the inputs, and any labels as mask_paths"
         );
     }
     Ok(())

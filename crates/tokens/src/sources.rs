@@ -99,7 +99,7 @@ impl Sources {
             let named = paths::expand(&source.paths, &mut listings, &manifests)?;
             let given = paths::expand(&source.mask_paths, &mut listings, &manifests)?;
             let paired = finder.pair(named, &given, applies_mask)?;
-            ignored_masks += paired.strays.len();
+            ignored_masks += paired.strays;
             let described = |(path, mask)| (path, mask, options, source.packing);
             files.extend(paired.files.into_iter().map(described));
             extents.push(first..files.len());

@@ -183,7 +183,14 @@ class TokenStream(Closable):
                 "apply the masks, or False to ignore them",
                 stacklevel=2,
             )
-        if loss_masks is True and not info.masked_shard_count and not self._is_copy:
+        if loss_masks and info.ignored_mask_count and not self._is_copy:
+            warnings.warn(
+                f"{info.ignored_mask_count} of the {info.shard_count} shards have no labels of "
+                "their own name, although labels of their size lie beside them, so their prompts "
+                "are trained on; name the labels with mask_paths, or pass loss_masks=False",
+                stacklevel=2,
+            )
+        elif loss_masks is True and not info.masked_shard_count and not self._is_copy:
             warnings.warn(
                 "loss_masks is True, but no mask was found beside any shard, so every token is "
                 "trained on; name the masks with mask_paths",

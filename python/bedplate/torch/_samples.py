@@ -59,7 +59,8 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
         self._length = self._stream.end_position or c_count(samples, "samples", bits=63)
         self._lock = ProcessLock()
         info, packings = self._stream._describe(), set(self._stream._arguments["packing"])
-        has_masks = info.masked_shard_count > info.ignored_mask_count
+        unapplied = 0 if options["loss_masks"] else info.ignored_mask_count
+        has_masks = info.masked_shard_count > unapplied
         self._has_own_labels = has_masks or bool(packings & {"documents", "best_fit"})
         # With one document in a row, only padding follows it.
         self._shares_rows = self._stream._has_documents and packings != {"documents"}
@@ -101,7 +102,8 @@ class TokenSamples(Dataset):  # type: ignore[misc,type-arg,unused-ignore]
                 buffers.targets += label_step
                 if buffers.positions:
                     buffers.positions += id_step
-        labels[:, 0] = ids[:, 0]
+        # No model is trained on the first label, but Trainer counts it for some, such as GPT-2.
+        labels[:, 0] = -100 if self._has_own_labels else ids[:, 0]
         items = [
             {"input_ids": from_numpy(row), "labels": from_numpy(row_labels)}
             for row, row_labels in zip(ids, labels, strict=True)

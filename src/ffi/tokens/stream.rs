@@ -150,6 +150,7 @@ pub struct bedplate_token_stream_info {
     /// Shards with a loss mask, applied or not.
     pub masked_shard_count: usize,
     /// Loss masks beside the shards or among the paths that are not applied; see `loss_masks`.
+    /// With that set, the shards that have no labels although some of their size lie beside them.
     pub ignored_mask_count: usize,
     /// Shards that seem to hold rows, which windows run across because `packing` was not stated.
     pub straddled_shard_count: usize,

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 import torch
 from tokens_files import write_counting_shards, write_npy
-from transformers import GPT2Config, GPT2LMHeadModel, default_data_collator
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    Trainer,
+    TrainingArguments,
+    default_data_collator,
+)
 
 from bedplate import TokenStream
 from bedplate.tokens import ShardWriter
@@ -78,7 +84,22 @@ def test_options_reach_the_stream(shards, tmp_path):
 def test_masked_tokens_are_left_out_of_the_labels(tmp_path):
     with ShardWriter(tmp_path / "chat", vocab_size=100, loss_masks=True) as writer:
         writer.write([5, 6, 7, 8, 9], loss_mask=[1, 0, 1, 0, 1])
-    assert TokenSamples(tmp_path, 4)[0]["labels"].tolist() == [5, -100, 7, -100]
+    assert TokenSamples(tmp_path, 4)[0]["labels"].tolist() == [-100, -100, 7, -100]
+
+
+def test_trainer_gets_the_loss_that_the_saved_columns_give(tmp_path):
+    ids = np.arange(64).reshape(8, 8) % 50
+    attention = np.arange(8) < np.arange(8)[:, None] % 3 + 5
+    labels = np.where(attention & (np.arange(8) >= 4), ids, -100)
+    columns = {"input_ids": ids, "attention_mask": attention.astype(int), "labels": labels}
+    for name, column in columns.items():
+        np.save(tmp_path / name, column)
+    plain = [{name: torch.tensor(rows[i]) for name, rows in columns.items()} for i in range(8)]
+    shape = {"n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": 0, "eos_token_id": 0}
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=50, n_positions=8, **shape))
+    trainer = Trainer(model, TrainingArguments(tmp_path / "out", use_cpu=True))
+    loss = trainer.evaluate(TokenSamples(tmp_path, 8, packing="rows"))["eval_loss"]
+    assert loss == pytest.approx(trainer.evaluate(plain)["eval_loss"])
 
 
 def test_mistakes_are_named(shards):

@@ -1,5 +1,7 @@
 """Hugging Face's labels, saved beside their input ids, serve as a loss mask."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,58 @@ def test_labels_that_are_not_the_tokens_fail_their_batch(labels):
     np.save("labels.npy", labels)
     with pytest.raises(ValueError, match=r"labels\.npy has labels that are neither -100 nor"):
         targets_of(".", loss_masks=True)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cut", "message"),
+    [
+        (LABELS, 800, "labels.npy"),
+        (LABELS, 0, "labels.npy has 0 bytes"),
+        (LABELS[:-1], None, "990 values"),
+        (LABELS * 1.0, None, "holds float64, but labels are integers"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(labels, cut, message):
+    np.save("attention_mask.npy", np.ones_like(IDS))
+    np.save("labels.npy", labels)
+    if cut is not None:
+        os.truncate("labels.npy", cut)
+    with pytest.raises(ValueError, match=message):
+        targets_of("input_ids.npy", loss_masks=True)
+
+
+@pytest.mark.parametrize("name", ["lm_labels", "labels0", "targets"])
+def test_labels_of_another_name_draw_a_warning_and_can_be_named(name):
+    np.save("attention_mask.npy", np.ones_like(IDS))
+    np.save(name, LABELS.ravel())
+    with pytest.warns(UserWarning, match="1 of the 1 shards have no labels of their own name"):
+        targets_of("input_ids.npy", loss_masks=True)
+    assert targets_of("input_ids.npy", mask_paths=f"{name}.npy") == LABELS[:, 1:].tolist()
+    with pytest.raises(ValueError, match="seem to be labels"):
+        targets_of(f"{name}.npy", row_tokens=10, loss_masks=False)
+
+
+@pytest.mark.parametrize("name", ["token_type_ids", "position_ids", "lengths", "chat_labels"])
+def test_a_folders_other_columns_are_not_read_as_tokens(name):
+    np.save("labels.npy", LABELS)
+    np.save(name, np.zeros_like(IDS))
+    with pytest.raises(ValueError, match=f"both input_ids.npy and {name}.npy"):
+        targets_of(".", loss_masks=True)
+
+
+def test_rows_that_are_padded_on_the_left_are_refused():
+    np.save("labels.npy", LABELS)
+    np.save("attention_mask.npy", np.arange(10) >= np.arange(100)[:, None] % 3)
+    with pytest.raises(ValueError, match=r"attention_mask\.npy pads on the left"):
+        targets_of(".", loss_masks=True)
+    assert targets_of(".", mask_paths="labels.npy") == LABELS[:, 1:].tolist()
+
+
+@pytest.mark.parametrize("name", ["mask", "input_mask"])
+def test_labels_come_before_a_mask_that_may_mark_only_padding(name):
+    np.save("labels.npy", LABELS)
+    np.save(name, np.ones_like(IDS))
+    assert targets_of(".", loss_masks=True) == LABELS[:, 1:].tolist()
 
 
 def test_a_classifiers_labels_are_no_mask():

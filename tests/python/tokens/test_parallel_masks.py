@@ -91,7 +91,7 @@ def test_a_megatron_pair_masks_only_the_same_sequences(tmp_path):
         (np.tile(MASK, 2), "2000 values"),
         (MASK.reshape(10, 100), "rows of 100, but the shard's have 10"),
         (np.asfortranarray(MASK.reshape(100, 10)), "Fortran"),
-        (np.where(MASK, TOKENS.astype(int), -100), "other than 0 and 1"),
+        (TOKENS, "other than 0 and 1"),
         (MASK * 0.5, "other than 0 and 1"),
         (MASK.astype("U1"), "booleans, integers or floats"),
     ],

@@ -85,7 +85,7 @@ def test_labels_are_not_read_as_more_tokens():
     np.save("data[1]/input_ids.npy", [5, 6, 7])
     np.save("data[1]/labels_mask.npy", [False, True, True])
     assert TokenStream("data[1]", 1, 2, loss_masks=True).shards[0].endswith("input_ids.npy")
-    np.save("data[1]/labels.npy", [6, 7])
+    np.save("data[1]/labels.npy", [1])
     with pytest.raises(ValueError, match=r"both input_ids\.npy and labels\.npy"):
         shards()
 

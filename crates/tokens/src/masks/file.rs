@@ -19,6 +19,9 @@ use crate::sidecars::with_ending;
 /// With fewer bytes than this, tokens that are all 0 or 1 could be chance.
 const MIN_BYTES_TO_RESEMBLE: usize = 32;
 const COMPARED_BYTES: u64 = 64 << 10;
+const ROWS_CHECKED_FOR_PADDING: u64 = 64;
+const LABELS_REMEDY: &str =
+    "save a mask of 0 and 1 as loss_mask, or pass loss_masks=False to train on every token";
 
 /// A file with a value for each token of a shard.
 #[derive(Debug)]
@@ -87,13 +90,19 @@ impl MaskFile {
         if let Some(own) = &found.layout {
             check_same_sequences(own, layout)?;
         }
+        let big_endian = found.big_endian;
         let kind = if is_datatrove {
             Kind::AnyByte
-        } else if names::says_labels(path) && labels::is_label_type(found.dtype) {
-            let big_endian = found.big_endian;
+        } else if !names::says_labels(path) && !labels::begins_as_labels(path) {
+            found.binary()
+        } else if labels::is_label_type(found.dtype) {
             Kind::Labels { big_endian }
         } else {
-            found.binary()
+            bail!(
+                Unsupported,
+                "{name} holds {}, but labels are integers of 16 bits or more; {LABELS_REMEDY}",
+                found.dtype
+            );
         };
         Self::sampled(&file, &found, kind)
     }
@@ -145,7 +154,7 @@ impl MaskFile {
                 bail!(
                     BadFormat,
                     "{} has labels that are neither -100 nor the token at the same place, so they \
-                     may be shifted; save a mask of 0 and 1 as loss_mask, or pass loss_masks=False",
+                     may be shifted; {LABELS_REMEDY}",
                     self.file.record.path().display()
                 );
             }
@@ -327,6 +336,23 @@ pub(super) fn holds_mask(path: &Path) -> bool {
         MaskFile::sampled(&file, &found, found.binary())
     };
     examine().is_ok()
+}
+
+/// Whether one of the first rows of the attention mask at `path` has its padding before its tokens.
+pub(super) fn pads_on_the_left(path: &Path) -> bool {
+    let examine = || {
+        let (file, _) = labels::open_array(path)?;
+        let found = describe_array(&file).ok()?;
+        let (row, width) = (found.array_width?, found.dtype.size());
+        let is_zero = |index: u64| {
+            let mut value = [0; 8];
+            let offset = found.data_offset + index * width as u64;
+            file.read_exact_at(&mut value[..width], offset).is_ok() && value == [0; 8]
+        };
+        let rows = found.values.checked_div(row)?.min(ROWS_CHECKED_FOR_PADDING);
+        Some((0..rows).any(|it| is_zero(it * row) && !is_zero((it + 1) * row - 1)))
+    };
+    examine().unwrap_or(false)
 }
 
 /// Whether a sample of what should be tokens is zeros and ones, with both. `None` if it cannot say.

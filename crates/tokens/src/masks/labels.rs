@@ -7,6 +7,7 @@ use bedplate_npy as npy;
 use bedplate_storage::{DataFile, IoMode};
 
 use crate::buffers::IGNORED_TARGET;
+use crate::sampled::SAMPLE_PIECE_BYTES;
 
 /// Whether an array of this type can hold tokens and -100. An unsigned one holds it wrapped round.
 pub(super) fn is_label_type(dtype: Dtype) -> bool {
@@ -14,14 +15,42 @@ pub(super) fn is_label_type(dtype: Dtype) -> bool {
     matches!(dtype, Int16 | Int32 | Int64 | Uint16 | Uint32 | Uint64)
 }
 
-/// Whether both files are arrays of one shape. A classifier's labels have one number for each row.
-pub(super) fn has_label_for_each_token(labels: &Path, tokens: &Path) -> bool {
-    let shape = |path| {
-        let file = DataFile::open(path, IoMode::Auto).ok()?;
-        let header = npy::Header::read(&file, 0..file.length()).ok()?;
-        is_label_type(header.descr.dtype()?).then_some(header.shape)
+/// Whether the file `labels` is no classifier's, which has far fewer labels than `tokens` has tokens.
+///
+/// One that is damaged counts, so that it is refused and not passed over.
+pub(super) fn is_for_each_token(labels: &Path, tokens: &Path) -> bool {
+    // No token is wider than 8 bytes.
+    let tokens =
+        values_in(tokens).unwrap_or_else(|| tokens.metadata().map_or(0, |it| it.len() / 8));
+    values_in(labels).is_none_or(|labels| labels > tokens / 2)
+}
+
+/// How many values the `.npy` file at `path` holds.
+pub(super) fn values_in(path: &Path) -> Option<u64> {
+    Some(open_array(path)?.1.shape.iter().product())
+}
+
+/// Whether the `.npy` file at `path` has -100 among its first values.
+pub(super) fn begins_as_labels(path: &Path) -> bool {
+    let examine = || {
+        let (file, header) = open_array(path)?;
+        let width = header.descr.dtype().filter(|&it| is_label_type(it))?.size();
+        let mut ignored = i64::from(IGNORED_TARGET).to_le_bytes()[..width].to_vec();
+        if header.descr.is_big_endian() {
+            ignored.reverse();
+        }
+        let head = file.read_head((header.data_offset + SAMPLE_PIECE_BYTES) as usize);
+        let head = head.ok()?;
+        let mut values = head.get(header.data_offset as usize..)?.chunks(width);
+        Some(values.any(|value| value == ignored))
     };
-    shape(labels).is_some_and(|ours| Some(ours) == shape(tokens))
+    examine().unwrap_or(false)
+}
+
+pub(super) fn open_array(path: &Path) -> Option<(DataFile, npy::Header)> {
+    let file = DataFile::open(path, IoMode::Auto).ok()?;
+    let header = npy::Header::read(&file, 0..file.length()).ok()?;
+    Some((file, header))
 }
 
 /// Copies each -100 of `labels` to `targets`. False if another label differs from its target, as

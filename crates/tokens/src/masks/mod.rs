@@ -6,7 +6,8 @@ mod apply;
 mod file;
 mod labels;
 mod names;
+mod pairing;
 
 pub(crate) use apply::LossMasks;
 pub(crate) use file::{MaskFile, resembles_mask};
-pub(crate) use names::{Finder, without_masks};
+pub(crate) use pairing::{Finder, without_masks};

@@ -9,6 +9,7 @@ use bedplate_base::fork::lock;
 use bedplate_pool as pool;
 use bedplate_storage::Access;
 
+use crate::buffers::IGNORED_TARGET;
 use crate::shard::Shard;
 use crate::widen::{Element, widen};
 use crate::window::Window;
@@ -195,6 +196,13 @@ impl Copier<'_> {
             return error!(BadFormat, "{path} changed while it was being read");
         };
         let fault = match self.vocabulary {
+            _ if token == IGNORED_TARGET.into() => {
+                return error!(
+                    BadFormat,
+                    "{path}: token {index} is {token}, which is negative, so these seem to be labels; \
+                     pass them as mask_paths"
+                );
+            }
             _ if token < 0 => "which is negative".to_owned(),
             Some(size) if token >= i128::from(size) => format!("outside a vocabulary of {size}"),
             _ if token > i128::from(i64::MAX) => "too large for int64".to_owned(),
