@@ -1,45 +1,74 @@
 """Noticing from their numbers that shards are out of order, or that one is missing."""
 
+import collections
 import itertools
 import os
 import re
+from typing import NamedTuple
 
 _NUMBER = re.compile(rb"\d+")
-_TOTAL = re.compile(rb"\d[-_]of[-_](\d+)")
+_TOTAL = re.compile(rb"\d[-_]?of[-_]?(\d+)")
+_DATE = re.compile(rb"(?<!\d)(\d{4})[-_/](\d\d)[-_/](\d\d)(?!\d)")
+_HASH = re.compile(rb"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])")
+
+
+class _Shard(NamedTuple):
+    path: str
+    numbers: tuple[int, ...]
 
 
 def describe_disorder(paths: list[bytes]) -> str | None:
-    """The first pair out of order, if all the paths differ only in their numbers."""
-    if not _are_alike(paths):
-        return None
-    for first, second in itertools.pairwise(paths):
-        if _numbers(first) > _numbers(second):
-            return f"{os.fsdecode(first)} is listed before {os.fsdecode(second)}"
+    """The first pair of a series that is out of order."""
+    for series in _series(paths):
+        for first, second in itertools.pairwise(series):
+            if first.numbers > second.numbers:
+                return f"{first.path} is listed before {second.path}"
     return None
 
 
 def describe_gap(paths: list[bytes]) -> str | None:
-    """A sign that a shard is missing, if all the paths differ only in their numbers."""
-    if not _are_alike(paths):
-        return None
-    totals = _TOTAL.findall(os.path.basename(paths[0]))
+    """A sign that a shard is missing."""
+    # A count in the name of their common folder is not theirs.
+    start = os.path.commonprefix(paths).rfind(b"/") + 1  # noqa: RUF071
+    totals = _TOTAL.findall(paths[0], start)
     if totals and len(paths) < int(totals[-1]):
         return f"{os.fsdecode(paths[0])} is one of {int(totals[-1])}, but {len(paths)} were found"
-    for column in zip(*map(_numbers, paths), strict=True):
-        present = sorted(set(column))
-        # Dates and row offsets skip numbers too, but do not count from the start in ones.
-        if present[0] > 1 or present[-1] > 2 * len(present):
-            continue
-        for before, after in itertools.pairwise(present):
-            if after > before + 1:
-                first, second = (os.fsdecode(paths[column.index(n)]) for n in (before, after))
-                return f"no file is numbered {before + 1}, between {first} and {second}"
+    series = max(_series(paths), key=len)
+    # Otherwise the names differ in some other way, and the other series may fill its gaps.
+    if 2 * len(series) <= len(paths):
+        return None
+    gaps = (_gap_in(series, column) for column in range(len(series[0].numbers)))
+    return next(filter(None, gaps), None)
+
+
+def _series(paths: list[bytes]) -> list[list[_Shard]]:
+    """The groups of paths that differ only in their numbers and hashes. A date is one number."""
+    groups = collections.defaultdict(list)
+    # A hash may happen to have no letter, and a long number never has one.
+    has_hashes = len({it for path in paths for it in _HASH.findall(path) if not it.isdigit()}) > 1
+    for path in paths:
+        plain = _DATE.sub(rb"\1\2\3", _HASH.sub(b"#", path) if has_hashes else path)
+        numbers = tuple(map(int, _NUMBER.findall(plain)))
+        groups[_NUMBER.sub(b"0", plain)].append(_Shard(os.fsdecode(path), numbers))
+    return list(groups.values())
+
+
+def _gap_in(series: list[_Shard], column: int) -> str | None:
+    """Only numbers that go up from 0 or 1 in equal steps say anything."""
+    present = sorted({shard.numbers[column] for shard in series})
+    steps = [after - before for before, after in itertools.pairwise(present)]
+    if not steps or present[0] > 1:
+        return None
+    step = 1 if present[-1] <= 2 * len(present) else min(steps)
+    if step > 1 and 2 * steps.count(step) < len(steps):
+        return None
+    # Numbers that repeat start again after each change of the earlier ones, as in rank1_chunk0.
+    run_key = slice(column if len(present) < len(series) else 0)
+    expected: dict[tuple[int, ...], int] = {}
+    for shard in sorted(series, key=lambda shard: shard.numbers[column]):
+        run, number = shard.numbers[run_key], shard.numbers[column]
+        wanted = expected.get(run, present[0])
+        if number > wanted and (number - wanted) % step == 0:
+            return f"no file is numbered {wanted} before {shard.path}"
+        expected[run] = number + step
     return None
-
-
-def _are_alike(paths: list[bytes]) -> bool:
-    return len({_NUMBER.sub(b"0", path) for path in paths}) == 1
-
-
-def _numbers(path: bytes) -> list[int]:
-    return [*map(int, _NUMBER.findall(path))]

@@ -74,7 +74,7 @@ fn open_files(given: &[&Path], options: &mut Options) -> Result<RowSource> {
     if stated_rows != -1 && u64::try_from(stated_rows) != Ok(source.rows()) {
         bail!(
             InvalidArgument,
-            "the {} files from {} on hold {} rows, but {stated_rows} were stated; state -1 to use the files'",
+            "the {} files from {} on hold {} rows, but {stated_rows} were stated; check that no shard is missing, or state -1 to use the files'",
             paths.len(),
             paths[0].display(),
             source.rows()

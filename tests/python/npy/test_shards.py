@@ -69,13 +69,24 @@ def test_numbered_shards_that_are_listed_out_of_order_draw_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("name", "numbers", "sign"),
     [
-        ("part-{}.npy", [0, 1, 3], "numbered 2, between .*part-1.npy and .*part-3.npy"),
+        ("part-{}.npy", [0, 1, 3], "numbered 2 before .*part-3.npy"),
+        ("part-{}.npy", ["0-9f86d081", "1-60303ae2", "3-fd61a03a"], "numbered 2"),
+        ("part-{}.npy", [0, 1, 3, "final"], "numbered 2"),
+        ("rank{}.npy", ["0_chunk0", "0_chunk1", "1_chunk1"], "numbered 0 before .*rank1_chunk1"),
+        ("rows_{}.npy", ["0_100", "100_200", "300_400", "400_450"], "numbered 200"),
+        ("shard{}of3/x.npy", [1, 2], "one of 3, but 2"),
         ("part-{:05}.npy", [1, 3, 4], "numbered 2"),
         ("rank{}/features.npy", [0, 2], "numbered 1"),
         ("part-{}-of-4.npy", [0, 1, 2], "one of 4, but 3 were found"),
         ("part-{}-of-4.npy", [2], "one of 4, but 1 were found"),
         ("part-{}-of-3.npy", [1, 2, 3], None),
         ("part-{}.npy", [1, 2, 3], None),
+        ("part-{}.npy", ["0-9f86d081", "1-60303112", "2-fd61a03a"], None),
+        ("part-{}.npy", ["0-a1b2", "1-3cd4", "2-e5f6", "3-77aa"], None),
+        ("run-1-of-8/part-{}.npy", [0, 1], None),
+        ("rank{}.npy", ["0_chunk0", "0_chunk1", "1_chunk0"], None),
+        ("rank{}.npy", ["0_chunk0", "0_chunk2", "1_chunk1", "1_chunk3"], None),
+        ("2026-01-{:02}.npy", [1, 2, 5, 6, 7], None),
         ("from-row-{}.npy", [0, 1000, 2000, 2500], None),
         ("day-{}.npy", [20260130, 20260131, 20260201], None),
     ],
@@ -97,6 +108,22 @@ def test_a_gap_in_the_shards_numbers_draws_a_warning(tmp_path, name, numbers, si
     for quiet in (NpyArray(tuple(paths)), NpyArray(pattern, shape=(2 * len(paths), 3))):
         assert quiet.files == pickle.loads(pickle.dumps(array)).files
     assert len(NpyArray(paths[0])) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_hexadecimal_numbers_are_sorted(tmp_path):
+    for number in range(40):
+        np.save(tmp_path / f"part-{number:02x}.npy", [number])
+    assert NpyArray(tmp_path / "part-*.npy")[:].tolist() == list(range(40))
+
+
+@pytest.mark.parametrize("ending", ["", "-{:08x}"])
+def test_a_hash_or_another_name_does_not_hide_a_wrong_order(tmp_path, ending):
+    for number in range(11):
+        np.save(tmp_path / f"p{number}{ending.format(0xABCDEF12 * number % 2**32 | 14)}", [number])
+    np.save(tmp_path / "pfinal", [11])
+    with pytest.warns(match="p10.* is listed before"):
+        NpyArray(sorted(tmp_path.iterdir()))
 
 
 def test_a_file_that_exists_is_never_a_pattern(tmp_path):
