@@ -99,6 +99,11 @@ class DiskTensor(torch.Tensor):  # type: ignore[misc]
         return self[: len(self)]
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list) and _may_be_a_tuple(key):
+            raise IndexError(
+                "PyTorch may read a short list of lists or tensors as an index for each axis; "
+                "pass a tuple for that, or one tensor of ids"
+            )
         first, *rest = (key or (...,)) if isinstance(key, tuple) else (key,)
         if _names_no_rows(first):
             if all(index is Ellipsis or _is_everything(index) for index in (first, *rest)):
@@ -121,7 +126,7 @@ class DiskTensor(torch.Tensor):  # type: ignore[misc]
 
     def __getitems__(self, ids: Sequence[int]) -> list[Any]:
         """PyTorch's ``DataLoader`` fetches a batch with this, instead of row by row."""
-        return list(self[list(ids)])
+        return list(self[self._as_ids(list(ids))])
 
     def __iter__(self) -> Iterator[Any]:
         for block in self.array._blocks(range(len(self))):
@@ -161,6 +166,10 @@ class DiskTensor(torch.Tensor):  # type: ignore[misc]
     def new(self, *arguments: Any, **options: Any) -> Any:
         """An ordinary tensor. PyG's workers make their shared outputs with this."""
         return self.new_empty(0).new(*arguments, **options)
+
+    def new_tensor(self, *arguments: Any, **options: Any) -> Any:
+        """An ordinary tensor. PyTorch's own method would make one that has no data."""
+        return self.new_empty(0).new_tensor(*arguments, **options)
 
     def untyped_storage(self) -> Any:
         """An empty one. PyG's workers ask it for shared memory."""
@@ -245,7 +254,9 @@ class DiskTensor(torch.Tensor):  # type: ignore[misc]
         if given.dtype not in (torch.bool, torch.uint8):  # Both are masks to PyTorch.
             return given
         if given.shape != self.shape[:1]:
-            raise IndexError(f"a mask of shape {tuple(given.shape)} does not fit {len(self)} rows")
+            remedy = "; to mask elements, use tensor.load()[mask]" if given.ndim > 1 else ""
+            shape = tuple(given.shape)
+            raise IndexError(f"a mask of shape {shape} does not fit {len(self)} rows{remedy}")
         return given.nonzero().view(-1)
 
     def _gather(self, ids: Any) -> Any:
@@ -294,6 +305,12 @@ def _name(array: NpyArray) -> str:
 
 def _is_everything(index: Any) -> bool:
     return isinstance(index, slice) and index == _EVERY_ROW
+
+
+def _may_be_a_tuple(key: list[Any]) -> bool:
+    """PyTorch's rule, which it has deprecated."""
+    nested = (list, tuple, range, torch.Tensor, np.ndarray)
+    return len(key) < 32 and any(isinstance(index, nested) for index in key)
 
 
 def _names_no_rows(index: Any) -> bool:

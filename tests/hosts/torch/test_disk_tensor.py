@@ -140,6 +140,21 @@ def test_the_whole_table_is_neither_read_nor_written(table, mode):
     assert table.array.stats()["bytes"] == 0
 
 
+def test_a_new_tensor_has_data(table):
+    assert_same(table.half().new_tensor([2, 3]), TENSOR.half().new_tensor([2, 3]))
+
+
+@pytest.mark.parametrize("key", [[[0, 1], [2, 3]], [IDS, IDS], list(IDS[:2])])
+def test_a_list_that_pytorch_takes_for_a_tuple_is_refused(table, key):
+    with pytest.raises(IndexError, match="pass a tuple"):
+        table[key]
+
+
+def test_a_subset_may_have_a_tensor_of_indices(table):
+    [batch] = DataLoader(Subset(table, IDS), len(IDS))
+    assert_same(batch, TENSOR[IDS])
+
+
 def test_bad_ids_and_arguments(table):
     for ids in (torch.tensor([200]), torch.tensor([-1])):
         for read in (
