@@ -855,6 +855,7 @@ typedef struct bedplate_token_stream_info {
   size_t masked_shard_count;
   /**
    * Loss masks beside the shards or among the paths that are not applied; see `loss_masks`.
+   * With that set, the shards that have no labels although some of their size lie beside them.
    */
   size_t ignored_mask_count;
   /**
@@ -2174,6 +2175,17 @@ bedplate_status bedplate_npy_scatter(const struct bedplate_npy *array,
                                      size_t count,
                                      const void *rows,
                                      size_t rows_bytes);
+
+/**
+ * bedplate_npy_scatter of only some bytes of each row: those whose byte in `mask`, which is as long
+ * as `rows`, is not 0. Such calls take turns in all processes, so each may fill its own columns.
+ */
+bedplate_status bedplate_npy_scatter_masked(const struct bedplate_npy *array,
+                                            const int64_t *ids,
+                                            size_t count,
+                                            const void *rows,
+                                            size_t rows_bytes,
+                                            const uint8_t *mask);
 
 /**
  * Adds `count` rows to the end of a .npy file: all of them, or after a failure none.

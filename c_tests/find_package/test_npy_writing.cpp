@@ -21,6 +21,12 @@ int main() {
   reader.refresh();
   CHECK((reader.index_select<std::int32_t>({0, 1, 2, 3}) == Ints{5, 6, 0, 0, 3, 4, 7, 8}));
 
+  const std::int64_t last = -1;
+  const std::uint8_t second_column[] = {0, 0, 0, 0, 1, 1, 1, 1};
+  writer.scatter(&last, 1, Ints{-1, -2}.data(), sizeof second_column, second_column);
+  CHECK((reader.index_select<std::int32_t>({3}) == Ints{7, -2}));
+  CHECK_THROWS(writer.scatter(&last, 1, second_column, 8, nullptr), BEDPLATE_ERROR_NULL_POINTER);
+
   CHECK_THROWS(writer.scatter({4}, Ints(2)), BEDPLATE_ERROR_INDEX_OUT_OF_RANGE);
   CHECK_THROWS(writer.append(Ints(3)), BEDPLATE_ERROR_INVALID_ARGUMENT);
   CHECK_THROWS(writer.append(std::vector<float>(2)), BEDPLATE_ERROR_TYPE_MISMATCH);

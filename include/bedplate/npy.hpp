@@ -158,6 +158,12 @@ class NpyArray {
     check(bedplate_npy_scatter(get(), ids, count, rows, rows_bytes));
   }
 
+  /// The same for the bytes that `mask` marks; see bedplate_npy_scatter_masked.
+  void scatter(const std::int64_t *ids, std::size_t count, const void *rows, std::size_t rows_bytes,
+               const std::uint8_t *mask) const {
+    check(bedplate_npy_scatter_masked(get(), ids, count, rows, rows_bytes, mask));
+  }
+
   /// Writes `rows`, one for each of `ids`. `Element` must be the array's type.
   template <typename Element>
   void scatter(const std::vector<std::int64_t> &ids, const std::vector<Element> &rows) const {

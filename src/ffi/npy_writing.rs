@@ -33,6 +33,31 @@ pub unsafe extern "C" fn bedplate_npy_scatter(
     })
 }
 
+/// bedplate_npy_scatter of only some bytes of each row: those whose byte in `mask`, which is as long
+/// as `rows`, is not 0. Such calls take turns in all processes, so each may fill its own columns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bedplate_npy_scatter_masked(
+    array: Option<&bedplate_npy>,
+    ids: *const i64,
+    count: usize,
+    rows: *const c_void,
+    rows_bytes: usize,
+    mask: *const u8,
+) -> bedplate_status {
+    guard::status(|| {
+        let table = &pointers::required(array, "array")?.table;
+        // SAFETY: the caller promises `count` ids, and `rows_bytes` bytes of the other two.
+        let (ids, rows, mask) = unsafe {
+            (
+                pointers::slice(ids, count, "ids")?,
+                pointers::slice(rows.cast(), rows_bytes, "rows")?,
+                pointers::slice(mask, rows_bytes, "mask")?,
+            )
+        };
+        table.scatter_masked(ids, rows, mask)
+    })
+}
+
 /// Adds `count` rows to the end of a .npy file: all of them, or after a failure none.
 ///
 /// Appenders in any process take turns. `first_id`, which may be null, is set to the id of the first

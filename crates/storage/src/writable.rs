@@ -2,7 +2,7 @@
 //!
 //! Writes are ordinary system calls, so a full disk or a file that was cut short is an error where a
 //! mapping would raise SIGBUS. Writers find each other through two advisory locks: every one shares
-//! [`PRESENCE_LOCK`] while it has the file open, and one at a time holds [`APPEND_LOCK`].
+//! [`PRESENCE_LOCK`] while it has the file open, and one at a time holds [`UPDATE_LOCK`].
 
 use std::fs::{self, File};
 use std::io;
@@ -25,7 +25,7 @@ use crate::plan::Span;
 
 // Past the end of any file, so that they meet no lock which the host takes on data.
 const PRESENCE_LOCK: i64 = i64::MAX - 1;
-const APPEND_LOCK: i64 = i64::MAX - 2;
+const UPDATE_LOCK: i64 = i64::MAX - 2;
 const MIN_LOCK_PAUSE: Duration = Duration::from_micros(20);
 const MAX_LOCK_PAUSE: Duration = Duration::from_millis(2);
 
@@ -174,16 +174,17 @@ impl WritableFile {
         }
     }
 
-    /// Waits until no other writer is appending. This process's threads must take turns by themselves.
-    pub fn lock_for_append(&self) -> Result<LockGuard<'_>> {
+    /// Waits until no other writer is appending, or rewriting what it has read. This process's
+    /// threads must take turns by themselves.
+    pub fn lock_for_update(&self) -> Result<LockGuard<'_>> {
         let file = self.unshared()?;
-        wait_for_lock(file, APPEND_LOCK, LockMode::Exclusive)?.map_err(|cause| {
+        wait_for_lock(file, UPDATE_LOCK, LockMode::Exclusive)?.map_err(|cause| {
             Error::file("lock", &self.path, cause)
-                .advise("appending needs a file system with locks")
+                .advise("appending, or writing parts of rows, needs a file system with locks")
         })?;
         Ok(LockGuard {
             file,
-            offset: APPEND_LOCK,
+            offset: UPDATE_LOCK,
             afterwards: LockMode::Unlocked,
         })
     }

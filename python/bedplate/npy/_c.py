@@ -89,6 +89,7 @@ slice_rows = fallible(
 free = function("bedplate_npy_free", None, c_void_p)
 
 scatter = fallible("bedplate_npy_scatter", c_void_p, *_IDS_AND_OUT)
+scatter_masked = fallible("bedplate_npy_scatter_masked", c_void_p, *_IDS_AND_OUT, c_void_p)
 append = fallible("bedplate_npy_append", c_void_p, c_size_t, c_void_p, c_size_t, c_void_p)
 flush = fallible("bedplate_npy_flush", c_void_p)
 refresh = fallible("bedplate_npy_refresh", c_void_p)

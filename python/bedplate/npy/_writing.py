@@ -38,9 +38,7 @@ def assign(array: Any, key: Any, value: Any) -> None:
         _assign_parts_of_slice(array, wanted, rest, value)
     else:
         ids, positions = np.unique(_from_start(array, wanted), return_inverse=True)
-        rows = array.index_select(ids)
-        rows[(positions.reshape(wanted.shape), *rest)] = value
-        _scatter(array, ids, rows)
+        _scatter_parts(array, ids, (positions.reshape(wanted.shape), *rest), value)
 
 
 def append(array: Any, value: Any) -> int:
@@ -87,17 +85,33 @@ def _assign_parts_of_slice(
     shape, axis = _subscripts.shape_of_parts(len(wanted), array._slice(range(0)), key)
     by_row, step = np.moveaxis(_broadcast(value, shape), axis, 0), _rows_per_block(array)
     for first in range(0, len(wanted), step):
-        block = wanted[first : first + step]
-        rows = array._slice(block)
-        rows[key] = np.moveaxis(by_row[first : first + step], 0, axis)
-        _scatter(array, block, rows)
+        parts = np.moveaxis(by_row[first : first + step], 0, axis)
+        _scatter_parts(array, wanted[first : first + step], key, parts)
 
 
 def _scatter(array: Any, ids: range | NDArray[np.int64], rows: NDArray[Any]) -> None:
-    if isinstance(ids, range):
-        ids = ids[0] + np.arange(len(ids), dtype=np.int64) * (ids.step if len(ids) > 1 else 1)
-    rows = _contiguous(array, rows)
+    ids, rows = _listed(ids), _contiguous(array, rows)
     check(_c.scatter(array._handle, address(ids), ids.size, address(rows), rows.nbytes))
+
+
+def _scatter_parts(
+    array: Any, ids: range | NDArray[np.int64], key: tuple[Any, ...], value: NDArray[Any]
+) -> None:
+    """``rows[key] = value`` for the rows ``ids``, whose other parts others may be writing."""
+    ids, shape = _listed(ids), (len(ids), *array.shape[1:])
+    is_written = np.zeros(shape, bool)
+    is_written[key] = True
+    mask = is_written.repeat(array.dtype.itemsize)
+    rows: NDArray[Any] = np.ndarray(shape, array.dtype, np.zeros(mask.size, np.uint8))
+    rows[key] = value
+    given = address(ids), ids.size, address(rows), rows.nbytes, address(mask)
+    check(_c.scatter_masked(array._handle, *given))
+
+
+def _listed(ids: range | NDArray[np.int64]) -> NDArray[np.int64]:
+    if isinstance(ids, range):
+        return ids[0] + np.arange(len(ids), dtype=np.int64) * (ids.step if len(ids) > 1 else 1)
+    return ids
 
 
 def _from_start(array: Any, ids: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -139,6 +139,30 @@ def test_a_bad_key_or_value_writes_nothing(tmp_path, monkeypatch):
     assert_holds(writer, expected)
 
 
+def test_workers_that_fill_their_own_columns_lose_nothing(tmp_path):
+    NpyArray.create(tmp_path / "a.npy", (50, 4), "int64").close()
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        from multiprocessing import get_context
+        from bedplate import NpyArray
+
+        def count(column):
+            for _ in range(300):
+                table[:, column] += 1
+                table[range(50), column] += 1
+
+        def in_threads(first):
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(count, [first, first + 1]))
+
+        table = NpyArray("a.npy", mode="r+")
+        with get_context("fork").Pool(2) as workers:
+            workers.map(in_threads, [0, 2])
+    """
+    run_python(code, cwd=tmp_path)
+    assert (np.load(tmp_path / "a.npy") == 600).all()
+
+
 def test_append_takes_one_row_or_none(tmp_path):
     table, column = (NpyArray.create(tmp_path / n, s, "i4") for n, s in [("a", (0, 2)), ("b", 0)])
     assert [table.append(rows) for rows in ([1, 2], [], [[3, 4.5]])] == [0, 1, 1]
