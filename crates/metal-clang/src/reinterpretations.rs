@@ -4,7 +4,7 @@
 //! The result of a unary `+` has its own type's, which the devices can then check.
 
 use crate::tokens::Tokens;
-use crate::words::is_space;
+use crate::words::{is_builtin_type, is_space};
 
 /// More than any real type has.
 const MAX_TYPE_TOKENS: usize = 64;
@@ -40,6 +40,9 @@ fn operators(tokens: &Tokens, before: usize, after: usize) -> Option<&'static st
     let mut words = (before + 1..after)
         .take(MAX_TYPE_TOKENS)
         .map(|at| tokens.at(at));
-    let space = words.find(|word| is_space(word))?;
-    (space != "thread").then_some(operators)
+    let space = words.clone().find(|word| is_space(word))?;
+    // ggml reads a `uint32_t` from two bytes into a struct, and a Mac runs that.
+    let is_scalar = |word: &str| is_builtin_type(word) && !word.ends_with(['2', '3', '4']);
+    let is_exempt = tokens.at(after - 2) != ">" && words.any(is_scalar);
+    (space != "thread" && !is_exempt).then_some(operators)
 }
