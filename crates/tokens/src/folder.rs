@@ -18,10 +18,10 @@ const INDEX_ENDINGS: [(&str, &str); 2] = [(".idx", ".bin"), (".ds.index", ".ds")
 /// What `bedplate tokenize` writes before its first shard.
 pub const TOKENIZE_RECORD: &str = "tokenize.json";
 const HELD_OUT_WORDS: [&str; 5] = ["val", "valid", "validation", "eval", "test"];
-/// As in `position_ids` and `token_type_ids`.
-const OTHER_COLUMN_WORDS: [&str; 9] = [
-    "label",
-    "labels",
+const INPUT_WORDS: [&str; 4] = ["input", "inputs", "tokens", "ids"];
+const LABEL_WORDS: [&str; 2] = ["label", "labels"];
+/// Beside a name with an input word, these name another column, as in `token_type_ids`.
+const COLUMN_WORDS: [&str; 7] = [
     "target",
     "targets",
     "position",
@@ -149,10 +149,16 @@ fn check_one_split(files: &[PathBuf]) -> Result<()> {
 /// A dataset's columns are often saved side by side. Any that is no mask would pass for more tokens.
 fn check_one_column(files: &[PathBuf]) -> Result<()> {
     let first_pair = |files: &[PathBuf]| {
-        let mut names = files.iter().map(|file| name_of(file));
-        let is_other = |name: &String| has_word(name, &OTHER_COLUMN_WORDS);
-        let other = names.clone().find(is_other)?;
-        Some((names.find(|name| !is_other(name))?, other))
+        let names = || files.iter().map(|file| name_of(file));
+        let is_other = |name: &str| has_word(name, &LABEL_WORDS) || has_word(name, &COLUMN_WORDS);
+        let mut shards = names().filter(|name| !is_other(name));
+        match names().find(|name| has_word(name, &LABEL_WORDS)) {
+            Some(labels) => Some((shards.next()?, labels)),
+            None => {
+                let other = names().find(|name| is_other(name))?;
+                Some((shards.find(|name| has_word(name, &INPUT_WORDS))?, other))
+            }
+        }
     };
     if first_pair(files).is_some()
         && let Some((inputs, other)) = first_pair(&without_masks(files.to_vec())?)

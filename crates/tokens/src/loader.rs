@@ -70,7 +70,7 @@ impl TokenLoader {
             path => manifests.shards(&path)?.unwrap_or_else(|| vec![path]),
         };
         let open = |file: &PathBuf| {
-            interrupt::check().and_then(|()| Shard::open(file, None, &shard_options, &manifests))
+            interrupt::check().and_then(|()| Shard::open(file, &[], &shard_options, &manifests))
         };
         let shards = files.iter().map(open).collect::<Result<Vec<_>>>()?;
         count_starts(&shards, context_length, "a context")?;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bedplate_base::error::{ErrorKind, Result, bail};
 use bedplate_npy as npy;
@@ -37,8 +37,8 @@ pub struct Shard {
     pub(super) index: Option<(SampledFile, IndexKind)>,
     /// The index of [`IndexKind::ItemStarts`], and otherwise empty.
     pub(super) item_starts: Box<[u32]>,
-    /// Present if it was asked for and exists.
-    pub(super) mask: Option<MaskFile>,
+    /// Empty unless they were asked for. A token counts if each of them keeps it.
+    pub(super) masks: Vec<MaskFile>,
     has_mask: bool,
     pub(super) resembles_mask: Option<bool>,
     /// The last axis of an array that has several.
@@ -50,7 +50,7 @@ pub struct Shard {
 impl Shard {
     pub(super) fn open(
         path: &Path,
-        mask: Option<&Path>,
+        masks: &[PathBuf],
         options: &ShardOptions,
         manifests: &Manifests,
     ) -> Result<Self> {
@@ -63,12 +63,12 @@ impl Shard {
             );
         }
         let file = DataFile::open(path, IoMode::Auto)?;
-        Self::examine(&file, mask, options, manifests).map_err(|error| error.about_file(path))
+        Self::examine(&file, masks, options, manifests).map_err(|error| error.about_file(path))
     }
 
     fn examine(
         file: &DataFile,
-        mask_path: Option<&Path>,
+        mask_paths: &[PathBuf],
         options: &ShardOptions,
         manifests: &Manifests,
     ) -> Result<Self> {
@@ -95,9 +95,9 @@ impl Shard {
             },
             _ => None,
         };
-        let mask = mask_path.filter(|_| options.applies_mask);
-        let mask = mask.map(|path| MaskFile::open(path, &layout, array_width));
-        let mask = mask.transpose()?;
+        let masks = (mask_paths.iter().filter(|_| options.applies_mask))
+            .map(|path| MaskFile::open(path, &layout, array_width))
+            .collect::<Result<Vec<_>>>()?;
         let indexed_items = layout.index.as_ref().map(|index| match index.kind {
             IndexKind::GroupedSequences { sequences, .. } => sequences,
             kind => kind.entries(),
@@ -118,7 +118,7 @@ impl Shard {
             _ => Box::default(),
         };
         let has_mask_column = layout.items.as_ref().is_some_and(|items| items.has_mask);
-        if has_mask_column && options.applies_mask && mask.is_none() {
+        if has_mask_column && options.applies_mask && masks.is_empty() {
             bail!(
                 Unsupported,
                 "a column of labels or a mask lies beside its tokens, and cannot be applied; pass loss_masks=False to train on every token"
@@ -130,8 +130,8 @@ impl Shard {
             data,
             index,
             item_starts,
-            mask,
-            has_mask: mask_path.is_some() || has_mask_column,
+            masks,
+            has_mask: !mask_paths.is_empty() || has_mask_column,
             resembles_mask: resembles_mask(&sample),
             array_width,
             indexed_items,

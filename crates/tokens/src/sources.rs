@@ -100,14 +100,14 @@ impl Sources {
             let given = paths::expand(&source.mask_paths, &mut listings, &manifests)?;
             let paired = finder.pair(named, &given, applies_mask)?;
             ignored_masks += paired.strays;
-            let described = |(path, mask)| (path, mask, options, source.packing);
+            let described = |(path, masks)| (path, masks, options, source.packing);
             files.extend(paired.files.into_iter().map(described));
             extents.push(first..files.len());
         }
 
         let opened = open_each(files.len(), |number| {
-            let (path, mask, options, _) = &files[number];
-            let shard = Shard::open(path, mask.as_deref(), options, &manifests)?;
+            let (path, masks, options, _) = &files[number];
+            let shard = Shard::open(path, masks, options, &manifests)?;
             let range = split.range_in(&shard)?;
             Ok((shard, range))
         })?;
@@ -116,7 +116,7 @@ impl Sources {
         for extent in &extents {
             refuse_masks_among(&shards[extent.clone()])?;
         }
-        let is_ignored = |shard: &&Shard| shard.has_loss_mask() && shard.mask.is_none();
+        let is_ignored = |shard: &&Shard| shard.has_loss_mask() && shard.masks.is_empty();
         ignored_masks += shards.iter().filter(is_ignored).count();
         let packings: Vec<Packing> = files.iter().map(|file| file.3).collect();
         let cuts = Cut::all(

@@ -65,6 +65,7 @@ def test_labels_that_are_not_the_tokens_fail_their_batch(labels):
         (LABELS, 800, "labels.npy"),
         (LABELS, 0, "labels.npy has 0 bytes"),
         (LABELS[:-1], None, "990 values"),
+        (LABELS[:9], None, "90 values"),
         (LABELS * 1.0, None, "holds float64, but labels are integers"),
     ],
 )
@@ -104,16 +105,32 @@ def test_rows_that_are_padded_on_the_left_are_refused():
     assert targets_of(".", mask_paths="labels.npy") == LABELS[:, 1:].tolist()
 
 
-@pytest.mark.parametrize("name", ["mask", "input_mask"])
-def test_labels_come_before_a_mask_that_may_mark_only_padding(name):
-    np.save("labels.npy", LABELS)
-    np.save(name, np.ones_like(IDS))
-    assert targets_of(".", loss_masks=True) == LABELS[:, 1:].tolist()
+@pytest.mark.parametrize("name", ["mask", "input_mask", "attention_mask"])
+@pytest.mark.parametrize("labels", [LABELS, IDS], ids=["prompts", "a copy"])
+def test_labels_apply_together_with_a_mask_that_may_mark_only_padding(name, labels):
+    is_token = np.arange(10) < np.arange(100)[:, None] % 5 + 6
+    np.save("labels.npy", labels)
+    np.save(name, is_token)
+    assert targets_of(".", loss_masks=True) == np.where(is_token, labels, -100)[:, 1:].tolist()
 
 
-def test_a_classifiers_labels_are_no_mask():
-    np.save("labels.npy", np.arange(len(IDS)) % 2)
+@pytest.mark.parametrize("dtype", [int, object])
+def test_a_classifiers_labels_are_no_mask(dtype):
+    np.save("labels.npy", np.arange(len(IDS), dtype=dtype) % 2)
     assert targets_of("input_ids.npy") == IDS[:, 1:].tolist()
+
+
+def test_a_raw_shard_warns_of_labels_of_another_name():
+    IDS.astype("u2").tofile("chat.bin")
+    np.save("chat_targets.npy", LABELS)
+    with pytest.warns(UserWarning, match="no labels of their own name"):
+        targets_of("chat.bin", token_dtype="u2", row_tokens=10, loss_masks=True)
+
+
+def test_a_corpus_may_have_a_columns_word_in_its_name():
+    os.rename("input_ids.npy", "arxiv.npy")
+    np.save("type_theory.npy", IDS)
+    assert len(TokenStream(".", 1, 9, packing="rows").shards) == 2
 
 
 def test_a_loss_mask_comes_before_labels():

@@ -15,17 +15,18 @@ const PURPOSE: &str = "a batch's loss mask";
 /// The mask files of a list of shards. Every call must pass the list that it was made for.
 pub(crate) struct LossMasks {
     files: FileSet,
-    /// The shard of each file, in ascending order.
-    owners: Vec<usize>,
+    /// The shard of each file and its place among that shard's masks, in ascending order.
+    owners: Vec<(usize, usize)>,
 }
 
 impl LossMasks {
     /// `None` if no shard was opened with a mask.
     pub fn of(shards: &[Shard], io: IoMode) -> Result<Option<Self>> {
-        let record = |shard: &Shard| Some(shard.mask.as_ref()?.file.record.clone());
-        let (owners, records): (Vec<_>, Vec<_>) = (shards.iter().enumerate())
-            .filter_map(|(number, shard)| Some((number, record(shard)?)))
-            .unzip();
+        let (mut owners, mut records) = (Vec::new(), Vec::new());
+        for (number, shard) in shards.iter().enumerate() {
+            owners.extend((0..shard.masks.len()).map(|place| (number, place)));
+            records.extend(shard.masks.iter().map(|mask| mask.file.record.clone()));
+        }
         if owners.is_empty() {
             return Ok(None);
         }
@@ -57,27 +58,29 @@ impl LossMasks {
         targets: &mut Elements<'_>,
     ) -> Result<()> {
         let mask_of = |file: usize| -> &MaskFile {
-            let mask = shards[self.owners[file]].mask.as_ref();
-            mask.expect("an owner has a mask")
+            let (shard, place) = self.owners[file];
+            &shards[shard].masks[place]
         };
         let (mut spans, mut places, mut staged) = (Vec::new(), Vec::new(), 0);
         for (piece, place) in pieces {
             // A piece's first target is its second token.
             let tokens = piece.start + 1..piece.stored().end;
-            let file = self.owners.binary_search(&piece.shard);
-            let Some(file) = file.ok().filter(|_| !tokens.is_empty()) else {
+            if tokens.is_empty() {
                 continue;
-            };
-            let bytes = mask_of(file).bytes(tokens);
-            let span = Span {
-                file,
-                offset: bytes.start,
-                length: (bytes.end - bytes.start) as usize,
-                target: staged,
-            };
-            staged += span.length;
-            try_push(&mut spans, span, PURPOSE)?;
-            try_push(&mut places, place, PURPOSE)?;
+            }
+            let first = self.owners.partition_point(|owner| owner.0 < piece.shard);
+            for file in first..first + shards[piece.shard].masks.len() {
+                let bytes = mask_of(file).bytes(tokens.clone());
+                let span = Span {
+                    file,
+                    offset: bytes.start,
+                    length: (bytes.end - bytes.start) as usize,
+                    target: staged,
+                };
+                staged += span.length;
+                try_push(&mut spans, span, PURPOSE)?;
+                try_push(&mut places, place, PURPOSE)?;
+            }
         }
         if spans.is_empty() {
             return Ok(());

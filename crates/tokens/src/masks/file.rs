@@ -341,7 +341,7 @@ pub(super) fn holds_mask(path: &Path) -> bool {
 /// Whether one of the first rows of the attention mask at `path` has its padding before its tokens.
 pub(super) fn pads_on_the_left(path: &Path) -> bool {
     let examine = || {
-        let (file, _) = labels::open_array(path)?;
+        let file = DataFile::open(path, IoMode::Auto).ok()?;
         let found = describe_array(&file).ok()?;
         let (row, width) = (found.array_width?, found.dtype.size());
         let is_zero = |index: u64| {

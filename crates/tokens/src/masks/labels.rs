@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bedplate_base::dtype::Dtype;
+use bedplate_base::error::{ErrorKind, Result};
 use bedplate_npy as npy;
 use bedplate_storage::{DataFile, IoMode};
 
@@ -22,18 +23,24 @@ pub(super) fn is_for_each_token(labels: &Path, tokens: &Path) -> bool {
     // No token is wider than 8 bytes.
     let tokens =
         values_in(tokens).unwrap_or_else(|| tokens.metadata().map_or(0, |it| it.len() / 8));
-    values_in(labels).is_none_or(|labels| labels > tokens / 2)
+    match read_header(labels) {
+        Ok((_, header)) => {
+            header.shape.iter().product::<u64>() > tokens / 2 || begins_as_labels(labels)
+        }
+        // The names of classes may be pickled.
+        Err(error) => error.kind() != ErrorKind::Unsupported,
+    }
 }
 
 /// How many values the `.npy` file at `path` holds.
 pub(super) fn values_in(path: &Path) -> Option<u64> {
-    Some(open_array(path)?.1.shape.iter().product())
+    Some(read_header(path).ok()?.1.shape.iter().product())
 }
 
 /// Whether the `.npy` file at `path` has -100 among its first values.
 pub(super) fn begins_as_labels(path: &Path) -> bool {
     let examine = || {
-        let (file, header) = open_array(path)?;
+        let (file, header) = read_header(path).ok()?;
         let width = header.descr.dtype().filter(|&it| is_label_type(it))?.size();
         let mut ignored = i64::from(IGNORED_TARGET).to_le_bytes()[..width].to_vec();
         if header.descr.is_big_endian() {
@@ -47,10 +54,10 @@ pub(super) fn begins_as_labels(path: &Path) -> bool {
     examine().unwrap_or(false)
 }
 
-pub(super) fn open_array(path: &Path) -> Option<(DataFile, npy::Header)> {
-    let file = DataFile::open(path, IoMode::Auto).ok()?;
-    let header = npy::Header::read(&file, 0..file.length()).ok()?;
-    Some((file, header))
+fn read_header(path: &Path) -> Result<(DataFile, npy::Header)> {
+    let file = DataFile::open(path, IoMode::Auto)?;
+    let header = npy::Header::read(&file, 0..file.length())?;
+    Ok((file, header))
 }
 
 /// Copies each -100 of `labels` to `targets`. False if another label differs from its target, as

@@ -14,9 +14,9 @@ use super::labels;
 use super::names::{has_mask_word, is_attention, key, name_contains, names_its_kind, says_labels};
 use crate::sidecars::{data_file, with_ending};
 
-/// A source's token files, each with its mask.
+/// A source's token files, each with the masks that apply to it.
 pub(crate) struct Paired {
-    pub files: Vec<(PathBuf, Option<PathBuf>)>,
+    pub files: Vec<(PathBuf, Vec<PathBuf>)>,
     /// The masks among the paths that belong to none of those, and the files that have no loss mask
     /// although labels of their size lie beside them.
     pub strays: usize,
@@ -71,7 +71,9 @@ impl Finder {
                 );
             }
             check_order(&tokens, given)?;
-            let files = tokens.into_iter().zip(given.iter().cloned().map(Some));
+            let files = tokens
+                .into_iter()
+                .zip(given.iter().map(|mask| vec![mask.clone()]));
             return Ok(Paired {
                 files: files.collect(),
                 strays: 0,
@@ -96,11 +98,12 @@ impl Finder {
             if applied && files.is_empty() {
                 check_padding(&candidates)?;
             }
-            let mask = choose(&path, candidates, applied)?;
-            if mask.as_deref().is_none_or(is_attention) {
+            let chosen = choose(&path, candidates, applied)?;
+            // A mask that is not applied is counted as such already.
+            if chosen.iter().all(|mask| applied && is_attention(mask)) {
                 unmatched += usize::from(self.has_labels_of_its_size(&path)?);
             }
-            files.push((path, mask));
+            files.push((path, chosen));
         }
         masks.retain(|mask| !owners.contains_key(mask));
         if let (Some(mask), true) = (masks.first(), applied) {
@@ -153,7 +156,16 @@ impl Finder {
                 .filter_map(|path| labels::values_in(path))
                 .collect()
         });
-        Ok(!counts.is_empty() && labels::values_in(tokens).is_some_and(|it| counts.contains(&it)))
+        if counts.is_empty() {
+            return Ok(false);
+        }
+        let bytes = tokens.metadata().map_or(0, |it| it.len());
+        Ok(match labels::values_in(tokens) {
+            Some(count) => counts.contains(&count),
+            None => [2, 4, 8]
+                .iter()
+                .any(|width| counts.contains(&(bytes / width))),
+        })
     }
 
     fn folder_of(&mut self, tokens: &Path) -> Result<&mut Folder> {
@@ -211,29 +223,30 @@ fn check_padding(masks: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// A loss mask comes before labels. A mask with no telling name may mark only padding, and an
-/// attention mask does.
-fn choose(tokens: &Path, mut masks: Vec<PathBuf>, applied: bool) -> Result<Option<PathBuf>> {
-    let rank = |mask: &PathBuf| {
-        (
-            is_attention(mask),
-            !names_its_kind(mask),
-            !says_labels(mask),
-        )
-    };
+/// A loss mask serves alone. Any other may mark only padding, which labels may or may not leave
+/// out, so then both apply.
+fn choose(tokens: &Path, masks: Vec<PathBuf>, applied: bool) -> Result<Vec<PathBuf>> {
+    let (mut labels, mut masks): (Vec<_>, Vec<_>) =
+        masks.into_iter().partition(|it| says_labels(it));
+    let rank = |mask: &PathBuf| (is_attention(mask), !names_its_kind(mask));
     let best = masks.iter().map(rank).min();
     masks.retain(|mask| Some(rank(mask)) == best);
-    masks.sort();
-    if let ([first, second, ..], true) = (&masks[..], applied) {
-        bail!(
-            InvalidArgument,
-            "both {} and {} could be the loss mask of {}; choose one with mask_paths",
-            first.display(),
-            second.display(),
-            tokens.display()
-        );
+    if best == Some((false, false)) {
+        labels.clear();
     }
-    Ok(masks.pop())
+    for rivals in [&mut labels, &mut masks] {
+        rivals.sort();
+        if let ([first, second, ..], true) = (&rivals[..], applied) {
+            bail!(
+                InvalidArgument,
+                "both {} and {} could be the loss mask of {}; choose one with mask_paths",
+                first.display(),
+                second.display(),
+                tokens.display()
+            );
+        }
+    }
+    Ok([labels, masks].concat())
 }
 
 /// Refuses masks that are named after the token files, but come in another order.
