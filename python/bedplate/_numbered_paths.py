@@ -7,9 +7,10 @@ import re
 from typing import NamedTuple
 
 _NUMBER = re.compile(rb"\d+")
-_TOTAL = re.compile(rb"\d[-_]?of[-_]?(\d+)")
-_DATE = re.compile(rb"(?<!\d)(\d{4})[-_/](\d\d)[-_/](\d\d)(?!\d)")
-_HASH = re.compile(rb"(?<![^\W_])[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])")
+_TOTAL = re.compile(rb"(\d+)[-_]?of[-_]?(\d+)")
+_DATE = re.compile(rb"(?<!\d)(19|20)\d\d(\d{4,})?(?!\d)")
+# A long number begins with zeros, and a hash hardly ever does.
+_HASH = re.compile(rb"(?<![^\W_])(?!0000)[\da-f]{8,}(?:(?:-[\da-f]{4}){3}-[\da-f]{12})?(?![^\W_])")
 
 
 class _Shard(NamedTuple):
@@ -27,12 +28,15 @@ def describe_disorder(paths: list[bytes]) -> str | None:
 
 
 def describe_gap(paths: list[bytes]) -> str | None:
-    """A sign that a shard is missing."""
-    # A count in the name of their common folder is not theirs.
-    start = os.path.commonprefix(paths).rfind(b"/") + 1  # noqa: RUF071
-    totals = _TOTAL.findall(paths[0], start)
-    if totals and len(paths) < int(totals[-1]):
-        return f"{os.fsdecode(paths[0])} is one of {int(totals[-1])}, but {len(paths)} were found"
+    """A sign that a shard is missing. The paths are absolute."""
+    # A count or a date in the name of their common folder is not theirs.
+    start = len(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    counts = {found.groups() for path in paths if (found := _TOTAL.search(path, start))}
+    if len(counts) == len(paths) and len(paths) < (total := int(min(counts)[1])):
+        return f"{os.fsdecode(paths[0])} is one of {total}, but {len(paths)} were found"
+    # Months, days and hours wrap round, and have gaps of their own.
+    if _DATE.search(paths[0], start):
+        return None
     series = max(_series(paths), key=len)
     # Otherwise the names differ in some other way, and the other series may fill its gaps.
     if 2 * len(series) <= len(paths):
@@ -42,12 +46,12 @@ def describe_gap(paths: list[bytes]) -> str | None:
 
 
 def _series(paths: list[bytes]) -> list[list[_Shard]]:
-    """The groups of paths that differ only in their numbers and hashes. A date is one number."""
+    """The groups of paths that differ only in their numbers and hashes."""
     groups = collections.defaultdict(list)
-    # A hash may happen to have no letter, and a long number never has one.
+    # A hash may happen to have no letter, but a time stamp never has one.
     has_hashes = len({it for path in paths for it in _HASH.findall(path) if not it.isdigit()}) > 1
     for path in paths:
-        plain = _DATE.sub(rb"\1\2\3", _HASH.sub(b"#", path) if has_hashes else path)
+        plain = _HASH.sub(b"#", path) if has_hashes else path
         numbers = tuple(map(int, _NUMBER.findall(plain)))
         groups[_NUMBER.sub(b"0", plain)].append(_Shard(os.fsdecode(path), numbers))
     return list(groups.values())
@@ -64,7 +68,9 @@ def _gap_in(series: list[_Shard], column: int) -> str | None:
         return None
     # Numbers that repeat start again after each change of the earlier ones, as in rank1_chunk0.
     run_key = slice(column if len(present) < len(series) else 0)
-    expected: dict[tuple[int, ...], int] = {}
+    # The first run may start late, as the days of a first month do.
+    first = min(shard.numbers for shard in series)
+    expected = {first[run_key]: first[column]} if len(present) < len(series) else {}
     for shard in sorted(series, key=lambda shard: shard.numbers[column]):
         run, number = shard.numbers[run_key], shard.numbers[column]
         wanted = expected.get(run, present[0])

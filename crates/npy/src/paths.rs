@@ -37,20 +37,18 @@ fn matches(pattern: &Path, listings: &mut Listings) -> Result<Vec<PathBuf>> {
         .map(|matched| matched.path)
         .filter(|path| seen.insert(pattern::real_path(path)))
         .collect();
-    match have_fixed_width_numbers(&paths) {
-        true => paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str())),
-        false => paths.sort_by(|a, b| natural_key(a).cmp(natural_key(b)).then_with(|| a.cmp(b))),
+    paths.sort_by(|a, b| natural_key(a).cmp(natural_key(b)).then_with(|| a.cmp(b)));
+    for series in paths.chunk_by_mut(|a, b| differ_in_hex_digits(a, b)) {
+        series.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     }
     interrupt::check().map(|()| paths)
 }
 
-/// Whether they differ only in hexadecimal digits, as `part-0a` and `part-10` do.
-fn have_fixed_width_numbers(paths: &[PathBuf]) -> bool {
-    paths.windows(2).all(|pair| {
-        let [a, b] = [0, 1].map(|index| pair[index].as_os_str().as_bytes());
-        let fit = |(a, b): (&u8, &u8)| a == b || (a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
-        a.len() == b.len() && a.iter().zip(b).all(fit)
-    })
+/// As `part-0a` and `part-10` do. Numbers of one width are in order if their bytes are.
+fn differ_in_hex_digits(a: &Path, b: &Path) -> bool {
+    let (a, b) = (a.as_os_str().as_bytes(), b.as_os_str().as_bytes());
+    let fit = |(a, b): (&u8, &u8)| a == b || (a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    a.len() == b.len() && a.iter().zip(b).all(fit)
 }
 
 /// Compares as the bytes do, except that a run of digits compares as a number.

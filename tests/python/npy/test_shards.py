@@ -71,6 +71,7 @@ def test_numbered_shards_that_are_listed_out_of_order_draw_a_warning(tmp_path):
     [
         ("part-{}.npy", [0, 1, 3], "numbered 2 before .*part-3.npy"),
         ("part-{}.npy", ["0-9f86d081", "1-60303ae2", "3-fd61a03a"], "numbered 2"),
+        ("p-0000000{}.npy", ["0-9f86d081", "1-60303ae2", "3-fd61a03a"], "numbered 2"),
         ("part-{}.npy", [0, 1, 3, "final"], "numbered 2"),
         ("rank{}.npy", ["0_chunk0", "0_chunk1", "1_chunk1"], "numbered 0 before .*rank1_chunk1"),
         ("rows_{}.npy", ["0_100", "100_200", "300_400", "400_450"], "numbered 200"),
@@ -87,6 +88,10 @@ def test_numbered_shards_that_are_listed_out_of_order_draw_a_warning(tmp_path):
         ("rank{}.npy", ["0_chunk0", "0_chunk1", "1_chunk0"], None),
         ("rank{}.npy", ["0_chunk0", "0_chunk2", "1_chunk1", "1_chunk3"], None),
         ("2026-01-{:02}.npy", [1, 2, 5, 6, 7], None),
+        ("{}.npy", ["2023-11", "2023-12", "2024-01", "2024-02"], None),
+        ("20240305_{}.npy", ["0000", "0010", "0020", "0030", "0100"], None),
+        ("month={}.npy", ["3/day=2", "3/day=3", "4/day=1", "4/day=2", "4/day=3"], None),
+        ("fold1of5_part{}.npy", [0, 1, 2], None),
         ("from-row-{}.npy", [0, 1000, 2000, 2500], None),
         ("day-{}.npy", [20260130, 20260131, 20260201], None),
     ],
@@ -112,9 +117,10 @@ def test_a_gap_in_the_shards_numbers_draws_a_warning(tmp_path, name, numbers, si
 
 @pytest.mark.filterwarnings("error")
 def test_hexadecimal_numbers_are_sorted(tmp_path):
-    for number in range(40):
-        np.save(tmp_path / f"part-{number:02x}.npy", [number])
-    assert NpyArray(tmp_path / "part-*.npy")[:].tolist() == list(range(40))
+    names = [f"{group}-{number:02x}" for group in ("en", "fr") for number in range(40)]
+    for row, name in enumerate([*names, "fr-last"]):
+        np.save(tmp_path / name, [row])
+    assert NpyArray(tmp_path / "*.npy")[:].tolist() == list(range(81))
 
 
 @pytest.mark.parametrize("ending", ["", "-{:08x}"])
