@@ -2178,7 +2178,8 @@ bedplate_status bedplate_npy_scatter(const struct bedplate_npy *array,
 
 /**
  * bedplate_npy_scatter of only some bytes of each row: those whose byte in `mask`, which is as long
- * as `rows`, is not 0. Such calls take turns in all processes, so each may fill its own columns.
+ * as `rows`, is not 0. A repeated id gets the marked bytes of each of its rows, in order. Such
+ * calls take turns in all processes, so each may fill its own columns.
  */
 bedplate_status bedplate_npy_scatter_masked(const struct bedplate_npy *array,
                                             const int64_t *ids,

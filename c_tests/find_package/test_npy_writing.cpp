@@ -25,6 +25,10 @@ int main() {
   const std::uint8_t second_column[] = {0, 0, 0, 0, 1, 1, 1, 1};
   writer.scatter(&last, 1, Ints{-1, -2}.data(), sizeof second_column, second_column);
   CHECK((reader.index_select<std::int32_t>({3}) == Ints{7, -2}));
+  const std::int64_t twice[] = {1, -3};
+  const std::uint8_t diagonal[] = {1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1};
+  writer.scatter(twice, 2, Ints{5, -1, -1, 6}.data(), sizeof diagonal, diagonal);
+  CHECK((reader.index_select<std::int32_t>({1}) == Ints{5, 6}));
   CHECK_THROWS(writer.scatter(&last, 1, second_column, 8, nullptr), BEDPLATE_ERROR_NULL_POINTER);
 
   CHECK_THROWS(writer.scatter({4}, Ints(2)), BEDPLATE_ERROR_INDEX_OUT_OF_RANGE);

@@ -34,7 +34,8 @@ pub unsafe extern "C" fn bedplate_npy_scatter(
 }
 
 /// bedplate_npy_scatter of only some bytes of each row: those whose byte in `mask`, which is as long
-/// as `rows`, is not 0. Such calls take turns in all processes, so each may fill its own columns.
+/// as `rows`, is not 0. A repeated id gets the marked bytes of each of its rows, in order. Such
+/// calls take turns in all processes, so each may fill its own columns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bedplate_npy_scatter_masked(
     array: Option<&bedplate_npy>,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bedplate_base::dtype::Dtype;
-use bedplate_base::error::{Error, Result, bail, error, try_filled};
+use bedplate_base::error::{Error, Result, bail, error};
 use bedplate_base::fork::ForkSafeMutex;
 use bedplate_storage::{Counters, DataFile, IoMode, IoStats, SlowCalls};
 
@@ -175,16 +175,7 @@ impl Table {
     pub fn scatter_masked(&self, ids: &[i64], rows: &[u8], mask: &[u8]) -> Result<()> {
         let (live, writer) = self.writer()?;
         let turn = writer.take_turn()?;
-        let array = live.array()?;
-        writer::check_length(&array, ids.len(), rows)?;
-        writer::check_length(&array, ids.len(), mask)?;
-        let mut merged = try_filled(0, rows.len(), "the rows that are written back")?;
-        let _lock = turn.file.lock_for_update()?;
-        array.select(ids, &mut merged)?;
-        for ((old, &new), &is_written) in merged.iter_mut().zip(rows).zip(mask) {
-            *old = if is_written != 0 { new } else { *old };
-        }
-        writer::scatter(&turn.file, &array, ids, &merged)
+        writer::scatter_masked(&turn.file, &*live.array()?, ids, rows, mask)
     }
 
     /// Adds all `count` of `rows` to the end of the file, or none. Returns the id of the first.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bedplate_base::error::{Result, bail, try_with_capacity};
+use bedplate_base::error::{Result, bail, try_filled, try_with_capacity};
 use bedplate_base::fork::ForkSafeMutex;
 use bedplate_base::interrupt::{self, PIECE_ITEMS};
 use bedplate_base::reentrant_lock::{Guard, ReentrantLock};
@@ -134,6 +134,38 @@ pub(crate) fn scatter(file: &WritableFile, array: &Array, ids: &[i64], rows: &[u
     check_file()?;
     file.write_spans(&spans, &rows)?;
     check_file()
+}
+
+/// Writes the bytes of `rows` whose byte in `mask` is not 0, by reading the rows and writing them back.
+pub(crate) fn scatter_masked(
+    file: &WritableFile,
+    array: &Array,
+    ids: &[i64],
+    rows: &[u8],
+    mask: &[u8],
+) -> Result<()> {
+    check_length(array, ids.len(), rows)?;
+    check_length(array, ids.len(), mask)?;
+    array.check_select(ids, usize::MAX)?;
+    let mut order = try_with_capacity(ids.len(), "the list of rows to write")?;
+    order.extend((ids.iter().map(|&id| row_of(id, array.rows()))).zip(0_usize..));
+    interrupt::sort_by_key(&mut order, |&entry| entry)?;
+    let mut merged = try_filled(0, rows.len(), "the rows that are written back")?;
+    let bytes = |position: usize| position * array.row_bytes()..(position + 1) * array.row_bytes();
+
+    let _lock = file.lock_for_update()?;
+    array.select(ids, &mut merged)?;
+    for repeats in order.chunk_by(|a, b| a.0 == b.0) {
+        // Of a repeated id, `scatter` writes the last row.
+        let row = &mut merged[bytes(repeats[repeats.len() - 1].1)];
+        for &(_, position) in repeats {
+            let given = rows[bytes(position)].iter().zip(&mask[bytes(position)]);
+            for (old, (&new, &is_written)) in row.iter_mut().zip(given) {
+                *old = if is_written != 0 { new } else { *old };
+            }
+        }
+    }
+    scatter(file, array, ids, &merged)
 }
 
 /// Fails unless `rows` is exactly `count` rows of `array`.
