@@ -16,7 +16,7 @@ REQUIREMENTS = ROOT / "requirements"
 REMEDIES = {
     "cargo": "install Rust from https://rustup.rs",
     "cargo-clippy": "run `rustup component add clippy`",
-    "cargo-fuzz": "run `cargo install cargo-fuzz`",
+    "cargo-fuzz": "run `cargo install --locked cargo-fuzz`",
     "cargo-fmt": "run `rustup component add rustfmt`",
     "cc": "install the system package gcc",
     "c++": "install the system package g++",
