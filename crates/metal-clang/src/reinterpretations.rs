@@ -4,7 +4,7 @@
 //! The result of a unary `+` has its own type's, which the devices can then check.
 
 use crate::tokens::Tokens;
-use crate::words::{is_builtin_type, is_space};
+use crate::words::{is_builtin_type, is_qualifier, is_space};
 
 /// More than any real type has.
 const MAX_TYPE_TOKENS: usize = 64;
@@ -18,7 +18,10 @@ pub fn before_bracket(tokens: &Tokens, index: usize) -> Option<&'static str> {
         _ => tokens.is_word(previous),
     } || (2..5)
         .any(|back| tokens.at(index.wrapping_sub(back)) == "operator");
-    let has_operand = tokens.is_word(end + 1) || matches!(tokens.at(end + 1), "(" | "&" | "*");
+    let has_operand = match tokens.at(end + 1) {
+        "(" | "&" | "*" => true,
+        next => tokens.is_word(end + 1) && !is_qualifier(next) && next != "noexcept",
+    };
     operators(tokens, index, end).filter(|_| has_operand && !opens_parameters)
 }
 
@@ -32,17 +35,19 @@ pub fn before_keyword(tokens: &Tokens, index: usize) -> Option<(&'static str, us
 
 /// For the type between two tokens. A thread's own memory is not checked for alignment.
 fn operators(tokens: &Tokens, before: usize, after: usize) -> Option<&'static str> {
-    let operators = match [tokens.before(after.checked_sub(1)?), tokens.before(after)] {
-        [_, "*"] => "+",
-        [second_last, "&"] if second_last != "&" => "*+&",
-        _ => return None,
-    };
-    let mut words = (before + 1..after)
+    let last = after.checked_sub(1 + usize::from(tokens.before(after) == "const"))?;
+    let mut words = (before + 1..last)
         .take(MAX_TYPE_TOKENS)
         .map(|at| tokens.at(at));
-    let space = words.clone().find(|word| is_space(word))?;
-    // ggml reads a `uint32_t` from two bytes into a struct, and a Mac runs that.
-    let is_scalar = |word: &str| is_builtin_type(word) && !word.ends_with(['2', '3', '4']);
-    let is_exempt = tokens.at(after - 2) != ">" && words.any(is_scalar);
-    (space != "thread" && !is_exempt).then_some(operators)
+    let is_shared = words.clone().find(|word| is_space(word))? != "thread";
+    let is_vector = (words.find(|word| is_builtin_type(word)))
+        .map(|name| name.ends_with(['2', '3', '4']) || tokens.before(last) == ">");
+    match ([tokens.before(last), tokens.at(last)], is_vector) {
+        // ggml reads a `uint32_t` from two bytes into a struct, and a Mac runs that.
+        ([_, "*"], None | Some(true)) => Some("+"),
+        // Any other type may have an `operator&`.
+        ([previous, "&"], Some(true)) if !matches!(previous, "&" | ">") => Some("*+&"),
+        _ => None,
+    }
+    .filter(|_| is_shared)
 }

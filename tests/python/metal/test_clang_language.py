@@ -132,6 +132,10 @@ LOOP_EXITS = {
     "if (2 * j + i == key) return count(); }();": 8,
     "for (int j = 0;; ++j) if (j == key) { n = count(); switch (j) { case 9: n = 0; } break; }": 8,
     "for (int j = 0;; ++j) if (j == key / 2) { while (n < key) ++n; n = count(); break; }": 16,
+    "int j = 0; while (1) { if (j++ != key) continue; do {} while (0); n = count(); break; }": 8,
+    "for (Counter last{n}; n < key;) ++n;": 32,
+    "[&] { Counter last{n}; for (int j = 0;; ++j) if (j == key) return; }();": 32,
+    "[&] { { int m = 0; Counter last{m}; while (key > 3) if (++m) return; } n = count(); }();": 32,
     "for (int j = 0;; ++j) if (j == key) break; n = count();": 32,
     "while (true) if (n++ == key) { count(); break; } n = count();": 32,
     "for (int i = 0; i < 2; ++i) { for (n = 0; n < key;) ++n; n = count(); if (i) break; }": 32,
@@ -143,6 +147,7 @@ def test_a_branch_that_leaves_a_loop_has_the_lanes_of_its_own_iteration(device):
     cases = [f"{{ int n = 0;\n{text}\nout[{i}][t] = n; }}" for i, text in enumerate(LOOP_EXITS)]
     source = f"""
         int count() {{ return simd_sum(1); }}
+        struct Counter {{ thread int& n; ~Counter() {{ n = count(); }} }};
         kernel void k(device array<int, 32>* out, uint t [[thread_index_in_simdgroup]]) {{
             int key = t % 4;
             {"".join(cases)}
@@ -225,6 +230,16 @@ def test_a_very_long_kernel_is_refused():
     exits = "".join(f"if (x[{n}]) return; x[{n}] = 1;" for n in range(5000))
     with pytest.raises(ValueError, match="2000 branches in a row"):
         run(f"kernel void k(device int* x) {{ {exits} }}", np.zeros(5000, "i4"))
+
+
+def test_what_only_resembles_a_cast_to_a_vector_is_left_alone():
+    source = """
+        struct Odd { float value; int operator&() const { return 0; } };
+        struct Limits { float (max)(device float4*) const { return 3; } };
+        kernel void k(device float* x) { x[0] = ((device Odd&)x[1]).value + (Limits().max)(0); }"""
+    x = np.float32([0, 2])
+    run(source, x)
+    assert x[0] == 5
 
 
 MISTAKES = {

@@ -113,6 +113,7 @@ HAND_OVER = (
 )
 RELEASE = "FENCE(device, device);"
 CLANG = [
+    Case("vector-alignment", "*(threadgroup float2* const)&s[2 * t + «1¦0»] = a[t];", threads=8),
     Case("vector-alignment", "(threadgroup float2&)s[2 * t + «1¦0»] = a[t];", threads=8),
     Case("vector-alignment", "reinterpret_cast<threadgroup float2*>(&s[«1¦2»])[t] = 1;", threads=8),
     Case("vector-alignment", "reinterpret_cast<device float2&>(b[2 * t + «1¦0»]) = a[t];"),

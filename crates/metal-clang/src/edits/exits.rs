@@ -9,16 +9,24 @@ use std::fmt::Write;
 use super::function::position_of;
 
 const SIMD_FUNCTIONS: [&str; 2] = ["@metal.shuffle_", "@metal.reduce_"];
-/// How clang names the blocks that follow a loop.
-const AFTER_A_LOOP: [&str; 4] = ["for.end", "while.end", "do.end", "return"];
 
 /// A function's blocks are in the order of the source, since nothing has optimised them yet.
 struct Block<'a> {
     name: &'a str,
     successors: Vec<usize>,
+    /// In ascending order.
+    predecessors: Vec<usize>,
     has_simd_call: bool,
     /// The number of the line that ends it.
     last_line: usize,
+}
+
+impl Block<'_> {
+    /// Its name without the number that makes it unique.
+    fn kind(&self) -> &str {
+        self.name
+            .trim_end_matches(|each: char| each.is_ascii_digit())
+    }
 }
 
 /// `llvm` with the jumps back.
@@ -64,6 +72,10 @@ fn callee(line: &str) -> Option<&str> {
     symbol(line).filter(|_| line.starts_with("  ") && line.contains(" call "))
 }
 
+fn is_destructor(symbol: &str) -> bool {
+    symbol.ends_with("D1Ev") || symbol.ends_with("D2Ev")
+}
+
 /// The SIMD functions, and all that call one, however indirectly.
 fn simd_users<'a>(lines: &[&'a str]) -> HashSet<&'a str> {
     let (mut callers, mut function) = (HashMap::<_, Vec<_>>::new(), None);
@@ -90,11 +102,14 @@ fn blocks<'a>(lines: &[&'a str], first: usize, users: &HashSet<&str>) -> Vec<Blo
             blocks.push(Block {
                 name,
                 successors: Vec::new(),
+                predecessors: Vec::new(),
                 has_simd_call: false,
                 last_line: number,
             });
         } else if let Some(index) = blocks.len().checked_sub(1).filter(|_| !line.is_empty()) {
-            blocks[index].has_simd_call |= callee(line).is_some_and(|name| users.contains(name));
+            // A destructor that is called here may be of a variable outside the loop.
+            let is_simd = |name: &str| users.contains(name) && !is_destructor(name);
+            blocks[index].has_simd_call |= callee(line).is_some_and(is_simd);
             // The further lines of a `switch` are no place for an instruction.
             if !line.starts_with("   ") && !line.starts_with("  ]") {
                 blocks[index].last_line = number;
@@ -105,31 +120,26 @@ fn blocks<'a>(lines: &[&'a str], first: usize, users: &HashSet<&str>) -> Vec<Blo
     }
     let numbers: HashMap<_, _> = blocks.iter().map(|block| block.name).zip(0..).collect();
     for (index, label) in labels {
-        blocks[index].successors.extend(numbers.get(label));
+        if let Some(&next) = numbers.get(label) {
+            blocks[index].successors.push(next);
+            blocks[next].predecessors.push(index);
+        }
     }
     blocks
 }
 
 /// Each block that leaves a loop after a SIMD function, with that loop's first block.
 fn missing_jumps(blocks: &[Block<'_>]) -> Vec<(usize, usize)> {
-    let mut predecessors = vec![Vec::new(); blocks.len()];
-    for (index, block) in blocks.iter().enumerate() {
-        (block.successors.iter()).for_each(|&next| predecessors[next].push(index));
-    }
-    let follows_a_loop = |block: &Block| AFTER_A_LOOP.iter().any(|it| block.name.starts_with(it));
-    let ends: Vec<_> = (0..blocks.len())
-        .filter(|&index| follows_a_loop(&blocks[index]))
-        .collect();
     let mut jumps = Vec::new();
-    for header in 0..blocks.len() {
-        let Some(&latch) = predecessors[header].last().filter(|&&last| last >= header) else {
+    for (header, block) in blocks.iter().enumerate() {
+        let Some(&latch) = block.predecessors.last().filter(|&&last| last >= header) else {
             continue;
         };
-        let end = ends.get(ends.partition_point(|&end| end <= latch));
-        let body = header..end.copied().unwrap_or(blocks.len());
-        let is_inside = |index: &usize| body.contains(index);
+        let body = header..end_of_loop(blocks, header, latch);
+        // A block that runs destructors is shared by all the ways out of a scope.
+        let is_inside = |&index: &usize| body.contains(&index) && blocks[index].kind() != "cleanup";
         let later = |index: usize| blocks[index].successors.iter().copied().filter(is_inside);
-        let earlier = |index: usize| predecessors[index].iter().copied().filter(is_inside);
+        let earlier = |index: usize| blocks[index].predecessors.iter().copied().filter(is_inside);
         let repeating = reachable([header], earlier);
         let calls = (reachable([header], later).into_iter())
             .filter(|index| blocks[*index].has_simd_call && !repeating.contains(index));
@@ -138,6 +148,38 @@ fn missing_jumps(blocks: &[Block<'_>]) -> Vec<(usize, usize)> {
         jumps.extend(exits.map(|exit| (exit, header)));
     }
     jumps
+}
+
+/// The first block after the loop. Inner loops may follow `latch`, the last that jumps back.
+///
+/// A loop that only `return` leaves has no block for its end. Then this is a later loop's, and the
+/// blocks between cannot be reached from `header`.
+fn end_of_loop(blocks: &[Block<'_>], header: usize, latch: usize) -> usize {
+    let mut inner = Vec::new();
+    for (index, block) in blocks.iter().enumerate().skip(latch + 1) {
+        let is_entered_outright = |&first: &usize| blocks[first].successors.len() == 1;
+        match block.kind() {
+            "for.cond" | "while.cond" | "do.body" => inner.push(index),
+            // `while (true)` has no block for its condition.
+            "while.body" if block.predecessors.first().is_some_and(is_entered_outright) => {
+                inner.push(index);
+            }
+            "for.end" | "while.end" | "do.end" => {
+                let is_only_way = |start: usize| {
+                    let is_between = |at: &usize| (header..=index).contains(at) && *at != start;
+                    let later =
+                        |at: usize| blocks[at].successors.iter().copied().filter(is_between);
+                    !reachable([header], later).contains(&index)
+                };
+                if !std::iter::from_fn(|| inner.pop()).any(is_only_way) {
+                    return index;
+                }
+            }
+            "return" => return index,
+            _ => {}
+        }
+    }
+    blocks.len()
 }
 
 fn reachable<Node: Copy + Eq + std::hash::Hash, Next: Iterator<Item = Node>>(
