@@ -133,6 +133,8 @@ LOOP_EXITS = {
     "for (int j = 0;; ++j) if (j == key) { n = count(); switch (j) { case 9: n = 0; } break; }": 8,
     "for (int j = 0;; ++j) if (j == key / 2) { while (n < key) ++n; n = count(); break; }": 16,
     "int j = 0; while (1) { if (j++ != key) continue; do {} while (0); n = count(); break; }": 8,
+    "for (int j = 0;; ++j) { { Counter c{n}; if (j > 9) break; }"
+    "if (j == key) { n = count(); break; } }": 8,
     "for (Counter last{n}; n < key;) ++n;": 32,
     "[&] { Counter last{n}; for (int j = 0;; ++j) if (j == key) return; }();": 32,
     "[&] { { int m = 0; Counter last{m}; while (key > 3) if (++m) return; } n = count(); }();": 32,

@@ -141,7 +141,10 @@ fn missing_jumps(blocks: &[Block<'_>]) -> Vec<(usize, usize)> {
         let later = |index: usize| blocks[index].successors.iter().copied().filter(is_inside);
         let earlier = |index: usize| blocks[index].predecessors.iter().copied().filter(is_inside);
         let repeating = reachable([header], earlier);
-        let calls = (reachable([header], later).into_iter())
+        // One before the latch is of a scope in the loop, and what follows it may be in the loop too.
+        let is_passed = |index: &usize| is_inside(index) || (header..latch).contains(index);
+        let onwards = |index: usize| blocks[index].successors.iter().copied().filter(is_passed);
+        let calls = (reachable([header], onwards).into_iter())
             .filter(|index| blocks[*index].has_simd_call && !repeating.contains(index));
         let exits = (reachable(calls, later).into_iter())
             .filter(|&index| later(index).count() < blocks[index].successors.len().max(1));
