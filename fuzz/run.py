@@ -129,7 +129,7 @@ def main() -> int:
     if unknown := set(arguments.targets) - set(TARGETS):
         parser.error(f"no target {', '.join(sorted(unknown))}; choose from {', '.join(TARGETS)}")
     if not shutil.which("cargo-fuzz"):
-        parser.error("cargo-fuzz is missing; run `cargo install cargo-fuzz`")
+        parser.error("cargo-fuzz is missing; run `cargo install --locked cargo-fuzz`")
     programs = [build(name) for name in arguments.targets or TARGETS]
     passed = [fuzz(program, arguments.seconds) for program in programs]
     return 0 if all(passed) else 1
