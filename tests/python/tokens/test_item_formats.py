@@ -302,6 +302,29 @@ def test_items_of_another_type_or_rank_are_errors():
     check_rows("matrices", [[matrix[0]] * 3], 7)
 
 
+@pytest.mark.parametrize("packing", ["windows", "documents"])
+@pytest.mark.parametrize("length", [16, 3000, 9000])
+@pytest.mark.parametrize("kind", ["litdata", "bytes", "typed array"])
+def test_a_table_that_disagrees_with_its_items_is_an_error(kind, length, packing):
+    def read_all():
+        # In order, the row that checks an item comes before the item's other rows.
+        options = {"shuffle": False, "documents": "index", "packing": packing, "pad_last": True}
+        return list(TokenStream("data", 1, length // 2, epochs=1, token_dtype="int32", **options))
+
+    WRITERS[kind]([[np.arange(1000, 1000 + length, dtype="int32")] * 9])
+    assert len(read_all()) >= 17
+    shard = next(path for path in Path("data").iterdir() if path.name != "index.json")
+    whole = shard.read_bytes()
+    # Opening reads the first and last items, and takes the others' sizes from the table.
+    for item in range(2, 8):
+        for shift in (-8, 8):
+            table = np.frombuffer(whole, "<i4", 11).copy()
+            table[1 + item] += shift
+            shard.write_bytes(table.tobytes() + whole[table.nbytes :])
+            with pytest.raises(ValueError, match="does not agree with the table"):
+                read_all()
+
+
 def test_an_mds_shard_without_a_description_takes_its_index_s():
     write_mds("data", {"tokens": "ndarray:int64:16"}, [[{"tokens": each} for each in EVEN]])
     edit_index("data", lambda index: index["shards"][0].update(column_sizes=[128]))

@@ -2,6 +2,8 @@
 //!
 //! Items of one size need only arithmetic. Of others, about one in each [`MARK_SPACING`] is
 //! remembered, and those between are found by following the sizes that they begin with.
+//! Where opening read only the table, the row that holds an item's first token checks the item
+//! against it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use bedplate_storage::DataFile;
 use super::item::{Item, ItemFormat, ReadAt, little_endian};
 use super::table::Table;
 
-/// Trades memory, 16 bytes for this many, against the bytes read in vain for each row.
+/// Trades memory, 24 bytes for this many, against the bytes read in vain for each row.
 const MARK_SPACING: u64 = 32 << 10;
 const PURPOSE: &str = "the items of a shard";
 
@@ -39,6 +41,9 @@ pub struct ItemMap {
     marks: Box<[Mark]>,
     /// The size of every item, if they are all alike.
     stride: Option<u32>,
+    /// The [`checksum`] of where the table says that each item ends. Empty with a stride, which
+    /// says it too, or if opening read every item.
+    end_checksums: Box<[u16]>,
 }
 
 /// An item that is remembered. The file's own offsets have 32 bits, so these fit.
@@ -46,8 +51,16 @@ pub struct ItemMap {
 struct Mark {
     first_token: u32,
     tokens: u32,
+    start: u32,
     tokens_at: u32,
     end: u32,
+    /// The number of the item that starts at `end`.
+    next_item: u32,
+}
+
+/// Differs for any two offsets that differ only within 16 adjacent bits.
+fn checksum(offset: u64) -> u16 {
+    (offset ^ offset >> 16) as u16
 }
 
 impl ItemMap {
@@ -56,7 +69,7 @@ impl ItemMap {
         if tokens.is_empty() {
             return 0..0;
         }
-        let (first, last) = (self.mark(tokens.start).0, tokens.end - 1);
+        let (first, last) = (self.first_mark(tokens.start), tokens.end - 1);
         let start = self.offset_in(first, tokens.start);
         let (mark, number) = self.mark(last);
         let end = match self.offset_in(mark, last) {
@@ -76,7 +89,7 @@ impl ItemMap {
         if tokens.is_empty() {
             return Ok(());
         }
-        let (width, mark) = (self.width(), self.mark(tokens.start).0);
+        let (width, mark) = (self.width(), self.first_mark(tokens.start));
         let start = self.offset_in(mark, tokens.start);
         let start = start.unwrap_or(mark.end.into());
         let mut bytes = Covering { start, bytes };
@@ -89,6 +102,7 @@ impl ItemMap {
             token_bytes: u64::from(mark.tokens) * width,
             end: mark.end.into(),
         };
+        let mut checksums = self.end_checksums.iter().skip(mark.next_item as usize);
         loop {
             let until = end.min(before + item.token_bytes);
             if next < until {
@@ -105,6 +119,7 @@ impl ItemMap {
                 && item.token_bytes & (width - 1) == 0
                 && dtype.is_none_or(|dtype| dtype == self.dtype)
                 && (self.stride).is_none_or(|stride| item.end - start == u64::from(stride))
+                && (checksums.next()).is_none_or(|&stated| stated == checksum(item.end))
                 && self.agrees_with_size(start, item);
             if !is_as_opened {
                 return Err(inconsistent(start));
@@ -133,6 +148,22 @@ impl ItemMap {
                 .is_none_or(|inferred| inferred.tokens_at != u64::from(first.tokens_at))
     }
 
+    /// Where a row that starts at `token` is read from. If it starts with a marked item that has
+    /// yet to be checked, this is an empty item before that one, so that its sizes are read too.
+    fn first_mark(&self, token: u64) -> Mark {
+        let mark = self.mark(token).0;
+        if self.end_checksums.is_empty() || token != u64::from(mark.first_token) {
+            return mark;
+        }
+        Mark {
+            tokens: 0,
+            tokens_at: mark.start,
+            end: mark.start,
+            next_item: mark.next_item - 1,
+            ..mark
+        }
+    }
+
     /// The last known item that starts at or before `token`, and its place in `marks`.
     fn mark(&self, token: u64) -> (Mark, usize) {
         let token = token as u32;
@@ -145,8 +176,10 @@ impl ItemMap {
         let mark = Mark {
             first_token: number * first.tokens,
             tokens: first.tokens,
+            start: first.start + number * stride,
             tokens_at: first.tokens_at + number * stride,
             end: first.end + number * stride,
+            next_item: number + 1,
         };
         (mark, 0)
     }
@@ -198,7 +231,11 @@ pub(super) struct MapBuilder {
     format: ItemFormat,
     dtype: Dtype,
     marks: Vec<Mark>,
+    /// `None` if opening reads every item, or the items hold only tokens.
+    end_checksums: Option<Vec<u16>>,
     first: Option<Item>,
+    /// How many items have been given.
+    items: u32,
     /// Where the next item starts.
     end: u64,
     token_bytes: u64,
@@ -213,7 +250,9 @@ impl MapBuilder {
             format,
             dtype,
             marks: Vec::new(),
+            end_checksums: None,
             first: None,
+            items: 0,
             end: table.first,
             token_bytes: 0,
             has_one_overhead: true,
@@ -223,6 +262,14 @@ impl MapBuilder {
 
     #[inline]
     pub fn push(&mut self, item: Item) -> Result<()> {
+        if self.first.is_none() && self.format != ItemFormat::BARE {
+            let inferred = (self.format).infer(self.end, item.end, self.dtype.size() as u64);
+            self.end_checksums = (inferred == Some(item)).then(Vec::new);
+        }
+        if let Some(checksums) = &mut self.end_checksums {
+            try_push(checksums, checksum(item.end), PURPOSE)?;
+        }
+        self.items += 1;
         let first = *self.first.get_or_insert(item);
         let overhead = |start, item: Item| item.end - start - item.token_bytes;
         self.has_one_overhead &= overhead(self.end, item) == overhead(self.table.first, first);
@@ -241,8 +288,10 @@ impl MapBuilder {
         let mark = Mark {
             first_token: self.tokens() as u32,
             tokens: (item.token_bytes / self.dtype.size() as u64) as u32,
+            start: self.end as u32,
             tokens_at: item.tokens_at as u32,
             end: item.end as u32,
+            next_item: self.items,
         };
         try_push(&mut self.marks, mark, PURPOSE)
     }
@@ -276,12 +325,14 @@ impl MapBuilder {
                 end: file_length,
             })?,
         }
+        let end_checksums = self.end_checksums.filter(|_| stride.is_none());
         Ok(Some(ItemMap {
             table: self.table,
             format: self.format,
             dtype: self.dtype,
             marks: self.marks.into(),
             stride,
+            end_checksums: end_checksums.unwrap_or_default().into(),
         }))
     }
 }
