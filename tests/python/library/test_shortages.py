@@ -10,6 +10,7 @@ import ctypes, threading, time
 import numpy as np
 import bedplate
 from bedplate import NpyArray, TokenStream, read_output, save_with_output
+from descriptors import descriptors
 from shortages import no_descriptors, no_memory, show_cgroup_limits
 
 library = ctypes.CDLL(bedplate.library_path())
@@ -18,10 +19,6 @@ SPREAD = np.arange(256) * 16
 def backend_of(array, ids=SPREAD[:8]):
     assert (array[ids][:, 0] == ids * 1024).all()
     return array.stats()["backend"]
-
-def descriptors(kind):
-    links = [f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd")]
-    return [link for link in links if kind in os.path.realpath(link)]
 """
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from descriptors import descriptors
 from isolation import run_python
 from needs import needs_rings
 from npy_files import (
@@ -113,8 +114,7 @@ def test_repeats_and_neighbours_share_a_read(tmp_path, mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_only_auto_and_mapped_map_the_file_and_nothing_outlives_the_array(path, mode):
     def uses():
-        links = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
-        return str(path) in Path("/proc/self/maps").read_text(), str(path) in links
+        return str(path) in Path("/proc/self/maps").read_text(), bool(descriptors(path))
 
     array = opened(path, mode)
     array[SPREAD], array[5:9], array[3], array[3]

@@ -129,9 +129,9 @@ def test_a_failed_ring_read_keeps_its_errno_when_the_second_try_fails_too(path):
     source = """
         array = NpyArray(path, io="ring")
         assert backend_of(array) == "ring"
-        links = [f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd")]
-        (link,) = [link for link in links if os.path.realpath(link) == os.path.realpath(path)]
-        os.dup2(os.open(path, os.O_PATH), int(os.path.basename(link)))
+        from descriptors import descriptors
+        (number,) = descriptors(os.path.realpath(path))
+        os.dup2(os.open(path, os.O_PATH), number)
         npy_kernel.fail_vectored_reads()
         try:
             array[ids]

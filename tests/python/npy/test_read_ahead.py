@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+from descriptors import descriptors
 from npy_files import assert_same, cached_pages, evict, numbered, require_a_disk, saved
 from npy_page_cache import MIB, beyond_memory, disk_bytes, io_count, wait_for_disk_bytes
 
@@ -122,9 +123,8 @@ def test_closing_leaves_no_thread_with_the_file(path):
     # With no lease, which its keeper might be in the middle of giving up.
     with NpyArray(path, io="mapped") as array:
         read_in_order(array, 8192, "long slices")
-    links = [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")]
     with open("/proc/self/maps") as maps:
-        assert str(path) not in links and str(path) not in maps.read()
+        assert not descriptors(path) and str(path) not in maps.read()
 
 
 @pytest.mark.parametrize("mode", ["auto", "ring", "pread"])

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from descriptors import descriptors
 from interrupts import interrupt_after_c_call
 
 from bedplate import save_with_output
@@ -169,7 +170,7 @@ def test_a_seek_reaches_a_waiting_task():
 @pytest.mark.skipif(sys.platform != "linux", reason="it lists /proc")
 def test_a_loop_has_one_descriptor_and_only_while_it_needs_it(monkeypatch):
     def count():
-        return sum("eventfd" in os.readlink(entry) for entry in os.scandir("/proc/self/fd"))
+        return len(descriptors("eventfd"))
 
     async def main(waits_for_release):
         tasks = [await waiting(read(StepReader(f"x{number}"))) for number in range(20)]

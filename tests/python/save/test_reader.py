@@ -285,9 +285,9 @@ def test_a_step_that_cannot_be_removed_is_still_the_next(tmp_path):
 def test_a_file_that_took_the_number_of_our_descriptor_is_left_alone(tmp_path):
     script = """
         import ctypes
+        from descriptors import descriptors
         wakes_in(0.2)
-        links = {int(entry.name): os.readlink(entry) for entry in os.scandir("/proc/self/fd")}
-        ours = [number for number, target in links.items() if "inotify" in target]
+        ours = descriptors("inotify")
         if not ours:
             assert ctypes.CDLL(None).inotify_init1(0) < 0, "the reader did not use inotify"
             print("skip: the kernel gave no inotify descriptor")

@@ -7,13 +7,7 @@ PRELUDE = """
     import asyncio, contextlib, pathlib, resource, shutil, signal, threading, time
     from bedplate import save_with_output
     from bedplate.save import StepReader, finish
-
-    def descriptors(kind):
-        found = []
-        for entry in os.scandir("/proc/self/fd"):
-            with contextlib.suppress(FileNotFoundError):  # Another thread has closed it.
-                found += [int(entry.name)] if kind in os.readlink(entry) else []
-        return found
+    from descriptors import descriptors
 
     def produce(numbers, step):
         for number in numbers:
