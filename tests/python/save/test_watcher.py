@@ -4,7 +4,7 @@ import pytest
 from save_faults import run_with_faults
 
 PRELUDE = """
-    import asyncio, contextlib, pathlib, resource, shutil, signal, threading, time
+    import asyncio, pathlib, resource, shutil, signal, threading, time
     from bedplate import save_with_output
     from bedplate.save import StepReader, finish
     from descriptors import descriptors
